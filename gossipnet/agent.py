@@ -4,10 +4,11 @@ Arrays have a leading axis: a block of k agents. Models are (k, d) and per-agent
 k is 1 unless the algorithm says `rowwise = True`.
 """
 
+import inspect
 from abc import abstractmethod
 from enum import StrEnum
 from types import SimpleNamespace
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self, get_args
 
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
@@ -85,8 +86,10 @@ class Agent(Protocol):
     """The default sample sizes, shape (k, 1), from `batch_size` and `allocation`; -1 is "full"."""
     noise: Array
     """The sigma of the noise injected into the agents' samples, shape (k, 1)."""
-    compute_time: Array
-    """Emulated seconds per single-row gradient, shape (k, 1)."""
+
+    @property
+    def compute_time(self) -> Array:
+        """Emulated seconds per single-row gradient, shape (k, 1)."""
 
     @property
     def degree(self) -> Array:
@@ -130,6 +133,12 @@ class Agent(Protocol):
     async def average(self, *values: Array) -> Any:
         """Two phases: the mean of each value over all agents, through a server."""
 
+    async def download(self, *names: str) -> Any:
+        """One phase: these model-sized arrays of the server's state. Needs a `ServerAlgorithm`."""
+
+    async def upload(self, *values: Array | Compressed) -> None:
+        """One phase: the means of the values that arrive go to `ServerAlgorithm.serve`."""
+
     async def total(self, values: Array) -> Array:
         """The sum over all agents of a few scalars, (k, m) to (k, m), the same bits for all.
 
@@ -149,6 +158,41 @@ class Agent(Protocol):
         """Add columns to metrics.csv: each holds the mean over agents of the value given."""
 
 
+class Server(NamedTuple):
+    """What the server of a `ServerAlgorithm` knows beside its state."""
+
+    n: int
+    round: int
+    x0: Array
+    """The starting point, shape (1, d)."""
+    clients: int
+    """How many uploads arrived."""
+    share: float
+    """Their clients' share of f: clients/n, unless agents weigh by their rows."""
+
+
+class GraphFacts(NamedTuple):
+    """What `Algorithm.objection` is told of the graph and its faults."""
+
+    lam: float
+    smallest_eigenvalue: float
+    directed: bool
+    longest_gap: float
+    """The rounds for which faults may keep a link silent."""
+
+
+class Sampling(NamedTuple):
+    """How a method's batches are sized."""
+
+    batch_size: Any
+    allocation: str
+    epsilon: float | None
+    sigmas: str
+
+
+Allocation = Literal["uniform", "node-specific", "variance-proportional", "time-aware"]
+
+
 class Algorithm(Table):
     """A method's hyperparameters, as validated fields, and its update for one agent."""
 
@@ -158,13 +202,15 @@ class Algorithm(Table):
     balanced_digraphs: ClassVar[bool] = False
     """True if a directed graph will do as long as its W is doubly stochastic."""
     needs_tree: ClassVar[bool] = False
+    tunable: ClassVar[tuple[str, ...]] = ("step_size", "batch_size", "local_steps", "gossip_rounds")
+    """The fields that `tune` moves. A subclass's are added to those of its bases."""
+    saved_arrays: ClassVar[tuple[str, ...]] = ("x_sampled",)
+    """Arrays of the state that, if it has them, are saved with the final models."""
     paper: ClassVar[str] = ""
 
     batch_size: BatchSize = 1
     """Rows per gradient; under an `allocation`, their mean over agents."""
-    allocation: Literal["uniform", "node-specific", "variance-proportional", "time-aware"] = (
-        "uniform"
-    )
+    allocation: Allocation = "uniform"
     epsilon: PositiveFloat | None = None
     """If given, sets the batches in place of `batch_size`, from the accuracy wanted."""
     sigmas: Literal["probed", "injected"] = "probed"
@@ -177,16 +223,24 @@ class Algorithm(Table):
 
     @model_validator(mode="after")
     def _full_batches_are_not_allocated(self) -> Self:
-        if self.batch_size == "full" and self.epsilon is not None:
+        batch_size, allocation, epsilon, _ = self.sampling()
+        if batch_size == "full" and epsilon is not None:
             raise ValueError('batch_size = "full" and epsilon both set the batch: give one')
-        chosen = "allocation" in self.model_fields_set and self.allocation != "uniform"
-        if self.batch_size == "full" and chosen and self.allocation != self._usual_allocation():
-            raise ValueError(f'batch_size = "full" leaves nothing for {self.allocation!r} to share')
+        usual = type(self).model_fields["allocation"].default
+        if batch_size == "full" and allocation not in ("uniform", usual):
+            raise ValueError(f'batch_size = "full" leaves nothing for {allocation!r} to share')
         return self
 
-    @classmethod
-    def _usual_allocation(cls) -> str:
-        return cls.model_fields["allocation"].default
+    def sampling(self) -> Sampling:
+        """The common keys, without those whose names a subclass has taken for its own fields."""
+        subclasses = [base for base in type(self).__mro__ if base is not Algorithm]
+        taken = any("epsilon" in inspect.get_annotations(base) for base in subclasses)
+        return Sampling(
+            self.batch_size,
+            self.allocation if str(self.allocation) in get_args(Allocation) else "uniform",
+            None if taken else self.epsilon,
+            "injected" if str(self.sigmas) == "injected" else "probed",
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.__private_attributes__:
@@ -196,6 +250,10 @@ class Algorithm(Table):
     def tolerated(self) -> frozenset[Condition]:
         """`tolerates`, for algorithms in which it depends on the hyperparameters."""
         return self.tolerates
+
+    def objection(self, graph: GraphFacts) -> str | None:
+        """Why the method would fail on this graph at any step size, although it is tolerated."""
+        return None
 
     def derived(self, n: int, lam: float, rounds: int) -> dict[str, Any]:
         """Values for the fields that were left at None, filled in and recorded before the run."""
@@ -212,3 +270,15 @@ class Algorithm(Table):
     @classmethod
     def is_rowwise(cls) -> bool:
         return bool(vars(cls).get("rowwise"))
+
+
+class ServerAlgorithm(Algorithm):
+    """A method whose server holds the model, and is judged by it. `step` is a client's round."""
+
+    def start_server(self, server: Server) -> State:
+        """The server's state before round 1."""
+        return State(x=server.x0)
+
+    @abstractmethod
+    def serve(self, server: Server, state: State, /, *means: Any, **_: Any) -> State:
+        """The server's new state, from the means of an upload. Not called if none arrived."""

@@ -1,6 +1,7 @@
 """The two ways in which gossipnet fails, and the wording shared by their messages."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +20,15 @@ class RunError(Exception):
         """`round` is given when an algorithm failed in that round, as it would again."""
         super().__init__(message)
         self.round = round
+
+
+def noting_warnings() -> "warnings.catch_warnings[list[warnings.WarningMessage]]":
+    """Collects warnings for the results' notes. Printed, they would vanish with the terminal."""
+    return warnings.catch_warnings(record=True)
+
+
+def warning_texts(caught: list[warnings.WarningMessage]) -> list[str]:
+    return list(dict.fromkeys(f"{one.category.__name__}: {one.message}" for one in caught))
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

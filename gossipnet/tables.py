@@ -1,6 +1,7 @@
 """The base of every scenario table: frozen, validated, and strict about key names."""
 
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -26,7 +27,7 @@ class Table(BaseModel):
             for key, value in given.items():
                 if key not in cls.model_fields:
                     raise ValueError(unknown("key", key, cls.model_fields))
-                if type(value) is bool and cls.model_fields[key].annotation in (int, float):
+                if type(value) is bool and _takes_only_numbers(cls.model_fields[key].annotation):
                     raise ValueError(f"{key} should be a number, not {str(value).lower()}")
         return given
 
@@ -37,6 +38,36 @@ class Table(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise InputError(_explain(error, given, where)) from None
+
+
+def _takes_only_numbers(annotation: Any) -> bool:
+    if get_origin(annotation) is Annotated:
+        return _takes_only_numbers(get_args(annotation)[0])
+    kinds = [kind for kind in get_args(annotation) if kind is not type(None)]
+    is_optional = len(kinds) == 1 and len(get_args(annotation)) == 2
+    return _takes_only_numbers(kinds[0]) if is_optional else annotation in (int, float)
+
+
+def chosen_keys(table: BaseModel, prefix: str = "") -> set[str]:
+    """The dotted keys that were given, with other values than their defaults."""
+    keys = set()
+    for name in table.model_fields_set:
+        value, default = getattr(table, name), type(table).model_fields[name].default
+        if isinstance(value, BaseModel):
+            inner = chosen_keys(value, f"{prefix}{name}.")
+            keys |= inner | ({prefix + name} if inner else set())
+        elif isinstance(value, dict):
+            keys |= {prefix + name, *_dotted_keys(value, f"{prefix}{name}.")}
+        elif type(value) is not type(default) or value != default:
+            keys.add(prefix + name)
+    return keys
+
+
+def _dotted_keys(table: dict[Any, Any], prefix: str) -> Iterator[str]:
+    for name, value in table.items():
+        yield f"{prefix}{name}"
+        if isinstance(value, dict):
+            yield from _dotted_keys(value, f"{prefix}{name}.")
 
 
 def _explain(error: ValidationError, given: Any, where: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gossipnet.agent import Algorithm
-from gossipnet.results.reader import Results
+from gossipnet.results import Results
 from gossipnet.study.api import run
 
 _SMALL = {

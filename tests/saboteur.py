@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from gossipnet.cli import main
-from gossipnet.results import checkpoints
-from gossipnet.study import driver, pool, run
+from gossipnet.store import checkpoints
+from gossipnet.study import driver, pool, spans
 
 victim, chance, size = sys.argv[1], random.Random(sys.argv[2]), int(sys.argv[3])
 threshold, rounds, armed = chance.uniform(0.02, 0.6) * size, Path("out/rounds.csv"), True
@@ -51,9 +51,9 @@ def on_event(event, arguments):
         timer.start()
 
 
-pool.SLICE_SECONDS = run.SPAN_SECONDS + 0.03  # A slice ends one span before its time.
-run.SPAN_SECONDS = driver.FLUSH_SECONDS = 0.005
-run.CHECKPOINT_SECONDS = 0.03
+pool.SLICE_SECONDS = spans.SPAN_SECONDS + 0.03  # A slice ends one span before its time.
+spans.SPAN_SECONDS = driver.FLUSH_SECONDS = 0.005
+spans.CHECKPOINT_SECONDS = 0.03
 checkpoints.GROUP_SECONDS = 0.01
 del sys.argv[1:4]
 sys.addaudithook(on_event)

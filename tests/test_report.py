@@ -15,14 +15,16 @@ from hypothesis import strategies as st
 
 import gossipnet
 from gossipnet import InputError
-from gossipnet.results.report import canvas, winners, write_report
-from gossipnet.results.report.answer import Answer
-from gossipnet.results.report.combined import Combined
-from gossipnet.results.report.curves import Curve, mean_of, thinned
-from gossipnet.results.report.files import replace_report
-from gossipnet.results.report.link_load import link_load
-from gossipnet.results.report.time_use import time_split, timeline_of
-from gossipnet.results.repricing import Replay
+from gossipnet.analysis.answer import Answer
+from gossipnet.analysis.comparison import Comparison
+from gossipnet.analysis.repricing import Replay
+from gossipnet.report import canvas, winners
+from gossipnet.report.curves import Curve, mean_of, thinned
+from gossipnet.report.files import replace_report
+from gossipnet.report.link_load import link_load
+from gossipnet.report.page import write_report
+from gossipnet.report.tables import as_csv, as_html
+from gossipnet.report.time_use import time_split, timeline_of
 
 SCRIPT, MATH, FORMULA = "<script>alert(1)</script>", r"_a $\oops$ 5% & b", "=1+1"
 
@@ -61,8 +63,12 @@ def unrendered(monkeypatch):
     monkeypatch.setattr(canvas.Sheet, "encoded", lambda self, format: b"figure")
 
 
+def together(*results):
+    return Comparison([one.stored for one in results])
+
+
 def page_of(results, out, target=None):
-    return write_report(results, out, target, None).read_text()
+    return write_report(together(*results), out, target, None).read_text()
 
 
 def test_trials_are_averaged_at_equal_cost_and_only_as_far_as_all_got():
@@ -147,36 +153,36 @@ def test_labels_stay_text_in_every_table():
     assert r"\_a \$\textbackslash{}oops\$ 5\% \& b & " in latex
     assert latex.isascii() and r"$\pm$" in latex
     assert "<script>" not in awkward()._repr_html_()
-    rows = list(csv.DictReader(io.StringIO(Answer(awkward(), None, None).csv())))
+    rows = list(csv.DictReader(io.StringIO(as_csv(Answer(awkward().comparison, None, None)))))
     assert [row["algorithm"] for row in rows] == [SCRIPT, MATH, "'" + FORMULA]
 
 
 def test_the_sentence_names_the_first_to_the_target():
     target = plain().metrics["distance_sq"][0] / 2
     hits = plain().metrics.query("distance_sq <= @target").sort_values("emulated_s")
-    answer = Answer(plain(), target, None)
+    answer = Answer(plain().comparison, target, None)
     assert answer.sentence().startswith(hits["algorithm"].iloc[0] + " reaches")
-    assert "automatically" not in answer.html() and "automatically" in plain()._repr_html_()
-    assert Answer(plain(), 1e-30, None).sentence().startswith("No method reaches")
-    assert "holds at the start" in Answer(plain(), 1e9, None).sentence()
+    assert "automatically" not in as_html(answer) and "automatically" in plain()._repr_html_()
+    assert Answer(plain().comparison, 1e-30, None).sentence().startswith("No method reaches")
+    assert "holds at the start" in Answer(plain().comparison, 1e9, None).sentence()
 
 
 def test_timeline_and_time_split_equal_a_hand_count():
     stragglers = {"agents": [0], "slowdown": 10}
     network = {"latency": "10ms", "bandwidth": "unlimited", "compute": "1ms"}
     results = run(network=network | {"stragglers": stragglers}, algorithm=[method("dsgd")])
-    line = timeline_of(Replay(results, 0), results.info["runs"][0])
+    line = timeline_of(Replay(results.stored, 0), results.stored.header.runs[0])
     # Compute, wait and transfer of the exchange, then of the round's end. Agent 2 does not hear 0.
     expected = [[40, 0, 0, 0, 10, 0], [4, 36, 10, 0, 0, 0], [4, 0, 10, 0, 36, 0]]
     np.testing.assert_allclose(1e3 * np.diff(line.edges, axis=0)[:6, :3].T, expected, atol=1e-9)
     np.testing.assert_allclose(line.round_ends, [0.05, 0.1, 0.15])
-    combined = Combined([results])
+    combined = results.comparison
     figure, _ = time_split(combined, Answer(combined, 1e-30, None))
     assert figure.axes[0].texts[0].get_text().strip() == "1.5 s, 26% compute (not reached)"
 
 
 def test_link_load_is_the_share_of_time_spent_sending():
-    figure, _ = link_load(Combined([plain()]))
+    figure, _ = link_load(plain().comparison)
     packet = 8 * (4 * 8 + 32 + 66) / 1e6
     busy = figure.axes[0].collections[0].get_array()
     np.testing.assert_allclose(busy, [100 * packet / (0.014 + packet)] * 4)
@@ -187,7 +193,7 @@ def test_the_map_across_folders_shows_the_winners_of_one_scenario():
     target = plain().metrics["distance_sq"][0] / 2
     table = run(algorithm=methods).winner_map(target=target).query("winner")
     assert table["algorithm"].nunique() == 2
-    apart = Combined([run(algorithm=[one]) for one in methods])
+    apart = together(*(run(algorithm=[one]) for one in methods))
     figure, _ = winners.winner_maps(apart, Answer(apart, target, None))
     for line, label in zip(figure.axes[0].lines, ("few", "cheap"), strict=False):
         cells = table[table["algorithm"] == label][["latency_s", "bandwidth_bps"]]
@@ -196,11 +202,11 @@ def test_the_map_across_folders_shows_the_winners_of_one_scenario():
 
 def test_clashing_labels_are_told_apart(tmp_path, unrendered):
     first, second = plain().save(tmp_path / "a/run"), run(rounds=4).save(tmp_path / "b/run")
-    summary = Combined([first, second, first]).summary()
+    summary = Answer(together(first, second, first), None, None).standings.summary
     assert list(summary["algorithm"]) == [f"{m} ({f}/run)" for f in "ab" for m in ("dsgd", "dsgt")]
     assert list(summary["final"]) == [*first.summary()["final"], *second.summary()["final"]]
     other = run(problem={"loss": "logistic", "l2": 1}, sweep={"seed": [1, 2]})
-    assert "may not compare" in page_of([first, second, other], tmp_path / "out")
+    assert "not like for like" in page_of([first, second, other], tmp_path / "out")
 
 
 def test_only_a_reports_own_files_are_replaced(tmp_path):
@@ -263,7 +269,7 @@ def test_the_map_is_left_out_of_huge_runs(tmp_path, unrendered, monkeypatch):
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    return write_report([awkward()], tmp_path_factory.mktemp("report"), None, None)
+    return write_report(awkward().comparison, tmp_path_factory.mktemp("report"), None, None)
 
 
 def test_every_figure_has_a_pdf_with_truetype_fonts(report):

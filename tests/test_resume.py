@@ -7,7 +7,6 @@ import pytest
 from processes import SCENARIO, TROUBLED, lab_fixture, run, tables, undisturbed  # noqa: F401
 
 from gossipnet import InputError, RunError, packing
-from gossipnet.results import excerpt
 
 pytestmark = pytest.mark.usefixtures("lab")
 
@@ -120,13 +119,3 @@ def test_damage_is_named_and_nothing_more_is_lost(file, damage, message):
     if file != "metrics.csv":
         run(SCENARIO, "vector", resume=True)
         assert tables("out") == undisturbed(SCENARIO)
-
-
-@pytest.mark.parametrize("goal", [{}, {"target": 0.2}, {"metric": "accuracy"}], ids=str)
-def test_the_closing_table_needs_only_a_few_rows_of_each_run(goal, monkeypatch):
-    monkeypatch.setattr(excerpt, "_CHUNK_ROWS", 50)
-    results = run(SCENARIO | goal | {"evaluate_every": 1, "trials": 2}, "vector", jobs=1)
-    short = excerpt.excerpt(results)
-    assert len(short.metrics) < len(results.metrics) / 8
-    assert short.summary().attrs == results.summary().attrs
-    assert short.summary().round(9).equals(results.summary().round(9))

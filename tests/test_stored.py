@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gossipnet
-from gossipnet.results.folder import FORMAT
+from gossipnet.store.records import FORMAT
 
 STORED = Path(__file__).with_name("stored")
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.papers import claims
 from gossipnet.errors import InputError, unknown
-from gossipnet.results.reader import Results, load
+from gossipnet.results import Results, load
 
 Drawing = Callable[[Results], Figure]
 COSTS = ["wire_bytes", "emulated_s"]

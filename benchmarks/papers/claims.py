@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from gossipnet.analysis.standings import AXES
 from gossipnet.problems.table import ProblemTable
-from gossipnet.results.reader import Results
-from gossipnet.results.summary import AXES
+from gossipnet.results import Results
 
 Tables = Iterator[tuple[str, pd.DataFrame]]
 

@@ -19,6 +19,7 @@ class ADMM(LocalSteps):
     paper = "On the Linear Convergence of the ADMM in Decentralized Consensus Optimization"
     rowwise = True
     tolerates = frozenset({Condition.INDEFINITE})
+    tunable = ("penalty",)
 
     penalty: PositiveFloat = 0.1
     """c, the weight of disagreement with a neighbour."""

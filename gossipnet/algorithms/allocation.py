@@ -7,7 +7,7 @@ agent's own sigma_i and compute time and four sums over all agents.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gossipnet.agent import Agent, Algorithm, Array
+from gossipnet.agent import Agent, Algorithm, Array, Sampling
 from gossipnet.errors import InputError
 from gossipnet.limits import MAX_BATCH
 
@@ -16,18 +16,21 @@ PROBE_SAMPLES = 50
 
 async def allocate(algorithm: Algorithm, agent: Agent) -> Array:
     """The block's batch sizes, shape (k, 1); -1 is "full". Its cost is charged to round 0."""
+    sampling = algorithm.sampling()
     if not needs_probe(algorithm):
-        size = -1 if algorithm.batch_size == "full" else algorithm.batch_size
+        size = -1 if sampling.batch_size == "full" else sampling.batch_size
         return np.full((len(agent.ids), 1), size, np.int64)
-    sigmas = probe(agent) if algorithm.sigmas == "probed" else agent.noise
-    sums = await agent.total(_summands(sigmas, agent.compute_time))
-    return _rounded(algorithm, _ideal(algorithm, agent.n, sigmas, agent.compute_time, sums[0]))
+    sigmas = probe(agent) if sampling.sigmas == "probed" else agent.noise
+    # A run that has read its compute times cannot be re-priced with others.
+    times = agent.compute_time if sampling.allocation == "time-aware" else np.zeros_like(sigmas)
+    sums = await agent.total(_summands(sigmas, times))
+    return _rounded(sampling, _ideal(algorithm, agent.n, sigmas, times, sums[0]))
 
 
 def needs_probe(algorithm: Algorithm) -> bool:
     """Whether the batches depend on the agents' sigmas."""
-    allocated = algorithm.allocation != "uniform" or algorithm.epsilon is not None
-    return allocated and algorithm.batch_size != "full"
+    batch_size, allocation, epsilon, _ = algorithm.sampling()
+    return batch_size != "full" and (allocation != "uniform" or epsilon is not None)
 
 
 def batch_sizes(algorithm: Algorithm, sigmas: ArrayLike, compute_times: ArrayLike = 0.0) -> Array:
@@ -37,7 +40,7 @@ def batch_sizes(algorithm: Algorithm, sigmas: ArrayLike, compute_times: ArrayLik
         return np.full(len(sigma), -1, np.int64)
     times = np.broadcast_to(np.asarray(compute_times, np.float64).reshape(-1, 1), sigma.shape)
     sums = _summands(sigma, times).sum(axis=0)
-    return _rounded(algorithm, _ideal(algorithm, len(sigma), sigma, times, sums))[:, 0]
+    return _rounded(algorithm.sampling(), _ideal(algorithm, len(sigma), sigma, times, sums))[:, 0]
 
 
 def estimator_variance(sigmas: ArrayLike, sizes: ArrayLike) -> float:
@@ -64,7 +67,7 @@ def _summands(sigmas: Array, times: Array) -> Array:
 def _ideal(algorithm: Algorithm, n: int, sigmas: Array, times: Array, sums: Array) -> Array:
     """The batch sizes before rounding."""
     sigma_sum, variance_sum, work_sum, timed_sigma_sum = sums
-    policy, epsilon = algorithm.allocation, algorithm.epsilon
+    _, policy, epsilon, _ = algorithm.sampling()
     if sigma_sum == 0:  # Every allocation is then as good as any other.
         return np.full(sigmas.shape, 1.0 if epsilon else float(algorithm.batch_size))
 
@@ -89,13 +92,13 @@ def _ideal(algorithm: Algorithm, n: int, sigmas: Array, times: Array, sums: Arra
     return sizes
 
 
-def _rounded(algorithm: Algorithm, ideal: Array) -> Array:
+def _rounded(sampling: Sampling, ideal: Array) -> Array:
     """Up where an accuracy was promised, else to the nearest; at least 1."""
     if not np.all(ideal <= MAX_BATCH):
-        key = "epsilon" if algorithm.epsilon else "batch_size"
+        key = "epsilon" if sampling.epsilon else "batch_size"
         raise InputError(
-            f"{key} = {getattr(algorithm, key)} asks for a batch of {ideal.max():.3g} rows, "
+            f"{key} = {getattr(sampling, key)} asks for a batch of {ideal.max():.3g} rows, "
             f"and the limit is {MAX_BATCH:,}"
         )
-    sizes = np.ceil(ideal * (1 - 1e-12)) if algorithm.epsilon else np.rint(ideal)
+    sizes = np.ceil(ideal * (1 - 1e-12)) if sampling.epsilon else np.rint(ideal)
     return np.maximum(sizes, 1).astype(np.int64)

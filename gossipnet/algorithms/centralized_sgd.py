@@ -1,12 +1,12 @@
-from gossipnet.agent import Agent, State
+from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
 from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH
 from gossipnet.algorithms.pieces.schedules import Scheduled
 
 
-class CentralizedSGD(Scheduled):
-    """Minibatch SGD through a server: x <- mean(x - a g(x)).
+class CentralizedSGD(Scheduled, ServerAlgorithm):
+    """Minibatch SGD: the server's x <- x - a mean(g(x)), over the clients that take part.
 
-    The graph is not used. Under pauses the mean is over the active agents, which adds noise.
+    The graph is not used. Taking only some of the clients adds noise.
     """
 
     paper = "Optimal Distributed Online Prediction Using Mini-Batches"
@@ -14,4 +14,11 @@ class CentralizedSGD(Scheduled):
     tolerates = CHANGING_DIGRAPH
 
     async def step(self, agent: Agent, s: State) -> State:
-        return State(x=await agent.average(agent.descend(s.x, self.rate(agent), 1)))
+        x = await agent.download("x")
+        await agent.upload(agent.gradient(x))
+        return State(x=x)
+
+    def serve(self, server: Server, s: State, g: Array) -> State:
+        # Where clients weigh by their rows, this keeps the gradient of a sample of them unbiased.
+        weight = server.share * server.n / server.clients
+        return State(x=s.x - self.rate(server) * weight * g)

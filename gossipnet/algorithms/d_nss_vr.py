@@ -32,6 +32,7 @@ class DNSSVR(DNSS):
     """
 
     rowwise = True
+    tunable = ("small_batch_size", "refresh_probability")
     variance_factor = 64.0  # The theorem states 32, but its proof needs 64.
 
     small_batch_size: BatchSize | None = None

@@ -1,12 +1,16 @@
-from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, moved
+from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
+from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH
 from gossipnet.algorithms.pieces.local import TwoStepSizes
 
 
-class FedAvg(TwoStepSizes):
-    """u = Q steps of u <- u - a g(u), from x;  x <- mean(x + s (u - x)), through a server.
+class FedAvg(TwoStepSizes, ServerAlgorithm):
+    """Federated averaging, over the clients that take part.
 
-    Clients count equally, as they do in f, and the graph is not used. Biased if Q > 1.
+        client:  u = Q steps of u <- u - a g(u), from the server's x
+        server:  x <- x + s mean(u - x)
+
+    Moves travel divided by Q a, so that narrow floats lose nothing to a small step. The graph is
+    not used. Biased if Q > 1.
     """
 
     paper = "Communication-Efficient Learning of Deep Networks from Decentralized Data"
@@ -14,5 +18,12 @@ class FedAvg(TwoStepSizes):
     tolerates = CHANGING_DIGRAPH
 
     async def step(self, agent: Agent, s: State) -> State:
-        progress = s.x - agent.descend(s.x, self.rate(agent), self.local_steps)
-        return State(x=await agent.average(moved(s.x, self.outer_step_size, progress)))
+        a, Q = self.rate(agent), self.local_steps
+        x = await agent.download("x")
+        u = agent.descend(x, a, Q)
+        await agent.upload((u - x) / (Q * a))
+        return State(x=u)
+
+    def serve(self, server: Server, s: State, move: Array) -> State:
+        a, Q = self.rate(server), self.local_steps
+        return State(x=s.x + self.outer_step_size * Q * a * move)

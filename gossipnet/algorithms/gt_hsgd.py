@@ -16,6 +16,7 @@ class GTHSGD(Recursive, GTSA):
 
     paper = "A Hybrid Variance-Reduced Method for Decentralized Stochastic Non-Convex Optimization"
     rowwise = True
+    tunable = ("momentum",)
 
     gossip_rounds: Count = 1
     """Phases per gossip (R). The paper has 1."""

@@ -1,6 +1,6 @@
 import numpy as np
 
-from gossipnet.agent import Agent, Array, State
+from gossipnet.agent import Agent, State
 from gossipnet.algorithms.pieces.base import CHANGING_W, moved
 from gossipnet.algorithms.pieces.local import TwoStepSizes
 from gossipnet.algorithms.pieces.tracking import tracked
@@ -24,12 +24,9 @@ class KGT(TwoStepSizes):
     async def start(self, agent: Agent) -> State:
         return State(x=agent.x0, c=np.zeros_like(agent.x0))
 
-    async def combine(self, agent: Agent, x: Array, z: Array) -> tuple[Array, Array]:
-        return await agent.mix(x, z)
-
     async def step(self, agent: Agent, s: State) -> State:
         rate = self.rate(agent)
         progress = s.x - agent.descend(s.x, rate, self.local_steps, s.c)
         z = progress / (self.local_steps * rate)
-        x, mixed_z = await self.combine(agent, moved(s.x, self.outer_step_size, progress), z)
+        x, mixed_z = await agent.mix(moved(s.x, self.outer_step_size, progress), z)
         return State(x=x, c=tracked(s.c, mixed_z, z))

@@ -17,6 +17,7 @@ class PDSGDM(LocalSteps, Scheduled):
     rowwise = True
     tolerates = LOSSY_W
     balanced_digraphs = True
+    tunable = ("momentum",)
 
     momentum: Momentum = 0.9
     """beta, the weight of the past in m."""

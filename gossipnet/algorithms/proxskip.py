@@ -18,6 +18,7 @@ class ProxSkip(Corrected):
     )
     rowwise = True
     tolerates = FIXED_W
+    tunable = ("gossip_probability",)
 
     gossip_probability: Fraction = 0.2
     """p, the chance that a round communicates."""

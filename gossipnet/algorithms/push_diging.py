@@ -1,7 +1,8 @@
 import numpy as np
 
-from gossipnet.agent import Agent, State, pushed
+from gossipnet.agent import Agent, GraphFacts, State, pushed
 from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, moved
+from gossipnet.algorithms.pieces.push_sum import objection_to_gaps
 from gossipnet.algorithms.pieces.tracking import Tracking
 
 
@@ -16,6 +17,9 @@ class PushDIGing(Tracking):
     paper = "Achieving Geometric Convergence for Distributed Optimization over Time-Varying Graphs"
     rowwise = True
     tolerates = CHANGING_DIGRAPH
+
+    def objection(self, graph: GraphFacts) -> str | None:
+        return objection_to_gaps(graph)
 
     async def start(self, agent: Agent) -> State:
         s = await super().start(agent)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from gossipnet.agent import Agent, State
+from gossipnet.agent import Agent, GraphFacts, State
 from gossipnet.algorithms.pieces.base import LOSSY_W, Momentum
 from gossipnet.algorithms.pieces.schedules import Scheduled
 
@@ -16,11 +16,23 @@ class QGDSGDm(Scheduled):
     paper = "Quasi-Global Momentum: Accelerating Decentralized Deep Learning on Heterogeneous Data"
     rowwise = True
     tolerates = LOSSY_W
+    tunable = ("momentum", "buffer_momentum")
 
     momentum: Momentum = 0.9
     """beta, the buffer's weight in a step."""
     buffer_momentum: Momentum = 0.9
     """mu, the weight of the past in the buffer."""
+
+    def objection(self, graph: GraphFacts) -> str | None:
+        """The buffer feeds an oscillating disagreement, which grows below this eigenvalue."""
+        beta, mu = self.momentum, self.buffer_momentum
+        least = -(1 + mu) / (1 + mu + 2 * beta * (1 - mu))
+        if graph.smallest_eigenvalue > least:
+            return None
+        return (
+            f"diverges where W has an eigenvalue below {least:.2g}, and this one has "
+            f'{graph.smallest_eigenvalue:.2g}, which weights = "lazy-metropolis" avoids'
+        )
 
     async def start(self, agent: Agent) -> State:
         return State(x=agent.x0, m=np.zeros_like(agent.x0))

@@ -1,19 +1,39 @@
-from gossipnet.agent import Agent, Array
-from gossipnet.algorithms.k_gt import KGT
+import numpy as np
+
+from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
 from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH
+from gossipnet.algorithms.pieces.local import TwoStepSizes
 
 
-class SCAFFOLD(KGT):
-    """SCAFFOLD with option II's control variates: K-GT with a server's mean in place of W.
+class SCAFFOLD(TwoStepSizes, ServerAlgorithm):
+    """SCAFFOLD with option II's control variates, over the set S of clients that take part.
 
-    c is the server's control variate minus the client's. Two vectors travel each way, and the graph
-    is not used. The server keeps no state: a paused client rejoins from the model it had, and the
-    corrections still sum to 0.
+        client:  u = Q steps of u <- u - a (g(u) - c_i + c), from the server's x
+                 dc = (x - u)/(Q a) - c;  c_i <- c_i + dc
+        server:  x <- x + s mean(u - x);  c <- c + |S|/n mean(dc)
+
+    Moves travel divided by Q a, as in FedAvg. The graph is not used.
     """
 
     paper = "SCAFFOLD: Stochastic Controlled Averaging for Federated Learning"
     rowwise = True
     tolerates = CHANGING_DIGRAPH
 
-    async def combine(self, agent: Agent, x: Array, z: Array) -> tuple[Array, Array]:
-        return await agent.average(x, z)
+    async def start(self, agent: Agent) -> State:
+        return State(x=agent.x0, c_i=np.zeros_like(agent.x0))
+
+    def start_server(self, server: Server) -> State:
+        return State(x=server.x0, c=np.zeros_like(server.x0))
+
+    async def step(self, agent: Agent, s: State) -> State:
+        a, Q = self.rate(agent), self.local_steps
+        x, c = await agent.download("x", "c")
+        u = agent.descend(x, a, Q, c - s.c_i)
+        move = (u - x) / (Q * a)
+        dc = agent.compress(-move - c)  # Both ends add the same, so c stays the mean of the c_i.
+        await agent.upload(move, dc)
+        return State(x=u, c_i=s.c_i + dc.value)
+
+    def serve(self, server: Server, s: State, move: Array, dc: Array) -> State:
+        a, Q = self.rate(server), self.local_steps
+        return State(x=s.x + self.outer_step_size * Q * a * move, c=s.c + server.share * dc)

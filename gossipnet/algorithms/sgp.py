@@ -1,7 +1,8 @@
 import numpy as np
 
-from gossipnet.agent import Agent, State, pushed
+from gossipnet.agent import Agent, GraphFacts, State, pushed
 from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, moved
+from gossipnet.algorithms.pieces.push_sum import objection_to_gaps
 from gossipnet.algorithms.pieces.schedules import Scheduled
 
 
@@ -15,6 +16,9 @@ class SGP(Scheduled):
     paper = "Stochastic Gradient Push for Distributed Deep Learning"
     rowwise = True
     tolerates = CHANGING_DIGRAPH
+
+    def objection(self, graph: GraphFacts) -> str | None:
+        return objection_to_gaps(graph)
 
     async def start(self, agent: Agent) -> State:
         return State(x=agent.x0, u=agent.x0, w=np.ones_like(agent.x0[:, :1]))

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import sys
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -72,14 +73,21 @@ def _scenario(path: str, changes: list[str] | None) -> Any:
         return scenario.with_values(values)
 
 
+def _folders(name: str) -> Iterator[Path]:
+    yield Path("results", name)
+    yield from (Path("results", f"{name}-{number}") for number in itertools.count(2))
+
+
+def _latest_folder(name: str) -> Path | None:
+    taken = list(itertools.takewhile(Path.exists, _folders(name)))
+    return taken[-1] if taken else None
+
+
 def default_folder(name: str, resume: bool) -> Path:
     """The first of results/NAME, results/NAME-2, ... that is free; to resume, the one before."""
-    latest = Path("results", name)
-    for number in itertools.count(1):
-        folder = Path("results", f"{name}-{number}" if number > 1 else name)
-        if resume and not folder.exists():
-            break
-        latest = folder
+    if resume and (latest := _latest_folder(name)):
+        return latest
+    for folder in _folders(name):
         try:
             folder.mkdir(parents=True)  # Two runs at once cannot both make it.
         except FileExistsError:
@@ -87,17 +95,18 @@ def default_folder(name: str, resume: bool) -> Path:
         except OSError as error:
             raise InputError(f"cannot write results to {folder}: {error.strerror}") from None
         break
-    return latest
+    return folder
 
 
 def _study(scenario: Any, out: Path | None, resume: bool, report: bool, **options: Any) -> None:
     from gossipnet.cli import display
-    from gossipnet.study.api import carry_out
+    from gossipnet.study.api import carry_out, plan_for
     from gossipnet.study.engines import Options
-    from gossipnet.study.plan import make_plan
 
-    chosen, plan = Options.parse(options), make_plan(scenario)
-    folder, failure = out or default_folder(scenario.name, resume), None
+    chosen = Options.parse(options)
+    plan = plan_for(scenario, out or _latest_folder(scenario.name), resume)
+    folder = out or default_folder(scenario.name, resume)
+    failure = None
     if resume and not (folder / "run.json").exists():
         print(f"nothing to resume in {folder}; starting there", file=sys.stderr)
     try:
@@ -112,12 +121,12 @@ def _study(scenario: Any, out: Path | None, resume: bool, report: bool, **option
     finally:
         if out is None and not any(folder.iterdir()):
             folder.rmdir()
-    if any(run["round"] >= 0 for run in results.info["runs"]):
-        from gossipnet.results.excerpt import excerpt
+    if any(run.round >= 0 for run in results.stored.header.runs):
+        from gossipnet.analysis.answer import Answer
 
         # After `| head`, rich sends the output nowhere and exits. The report is still wanted.
         with contextlib.suppress(SystemExit):
-            display.summary(excerpt(results))
+            display.closing_table(Answer(results.comparison, None, None))
         page = f"\nReport:  {results.report()}" if report else ""
         with contextlib.suppress(SystemExit):
             display.say(f"Results: {folder}{page}")
@@ -208,12 +217,13 @@ def report(
     metric: Annotated[str | None, Option(help="A column of metrics.csv.")] = None,
 ) -> None:
     """Write figures and one self-contained page for one or several results folders."""
-    from gossipnet.results.reader import load
-    from gossipnet.results.report import write_report
+    from gossipnet.analysis.comparison import Comparison
+    from gossipnet.report.page import write_report
+    from gossipnet.store.folder import Folder
 
-    results = [load(folder) for folder in folders]
+    results = Comparison([Folder(folder.expanduser()) for folder in folders])
     fresh = out is None and len(folders) > 1
-    out = default_folder("comparison", False) if fresh else out or folders[0]
+    out = default_folder("comparison", resume=False) if fresh else out or folders[0]
     try:
         print(write_report(results, out, target, metric))
     finally:
@@ -229,16 +239,15 @@ def reprice(
     ],
 ) -> None:
     """Print a finished run's closing table under another network, without computing again."""
+    from gossipnet.analysis.answer import Answer
+    from gossipnet.analysis.repricing import repriced
     from gossipnet.cli import display
-    from gossipnet.results.reader import load
+    from gossipnet.results import load
 
     results, values = load(folder), _values(changes)
     if others := [key for key in values if not key.startswith("network.")]:
         raise InputError(f"--set {others[0]}: only keys of network can change without a new run")
-    results.metrics = results.reprice(values)
-    for point in results.info["points"]:
-        point["notes"] = results.metrics.attrs["notes"]
-    display.summary(results)
+    display.closing_table(Answer(repriced(results.comparison, values), None, None))
 
 
 @app.command()

@@ -1,14 +1,17 @@
 """Tables for the terminal. Users' text is never read as markup."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gossipnet.results.wording import amount, with_spread
+from gossipnet.analysis.wording import amount
+
+if TYPE_CHECKING:
+    from gossipnet.analysis.answer import Answer
 
 _UNBOUNDED = 10_000
 
@@ -33,36 +36,20 @@ def _print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     _console().print(table)
 
 
-def summary(results: Any) -> None:
-    from gossipnet.results.summary import stated_target
-
-    table = results.summary()
-    metric, target = table.attrs["metric"], table.attrs["target"]
-    costs = {"round": "rounds", "samples": "samples", "wire_bytes": "bytes", "emulated_s": "time"}
-
-    def cells(row: dict[str, Any]) -> list[Any]:
-        spent = [with_spread(key, row[key], row[f"{key}_std"]) for key in costs]
-        reached = (
-            ""
-            if row["reached"] in (0, row["trials"])
-            else f" ({row['reached']} of {row['trials']})"
+def closing_table(answer: "Answer") -> None:
+    if answer.has_target:
+        chosen = ", chosen automatically" if answer.automatic else ""
+        say(
+            f"Cost of reaching {answer.metric} = {answer.target:.8g}{chosen} "
+            "(time is emulated; - is not reached; ? was cut short and could be the least):"
         )
-        final = amount(metric, row["final"])
-        return [
-            row["algorithm"],
-            *(row[key] for key in results.swept),
-            *spent,
-            final,
-            row["status"] + reached,
-        ]
-
-    chosen = ", chosen automatically" if stated_target(results, metric) is None else ""
-    say(f"Cost of reaching {metric} = {target:g}{chosen} (time is emulated; - is not reached):")
-    _print_table(
-        ["algorithm", *results.swept, *costs.values(), "final", "status"],
-        map(cells, table.to_dict("records")),
-    )
-    for note in results.notes:
+    accuracy = [answer.accuracy.removeprefix("agent_").replace("_", " ")] if answer.accuracy else []
+    numbers = ["rounds", "samples", "bytes", "time", "final", *accuracy]
+    header = ["algorithm", *answer.comparison.swept, *numbers, "verdict", "status"]
+    _print_table(header, ([cell.text for cell in row] for row in answer.rows()))
+    for sentence in (answer.sentence(), *answer.other_levels()):
+        say(sentence.replace("≤", "<=").replace("≥", ">="))
+    for note in answer.comparison.notes:
         say(f"Note: {note}")
 
 
@@ -71,6 +58,8 @@ def winners(tuned: Any) -> None:
     _print_table(
         list(tuned.winners), ([amount(key, value) for key, value in row.items()] for row in rows)
     )
+    for note in tuned.notes:
+        say(f"Note: {note}")
 
 
 def sections(listed: Iterable[tuple[str, dict[str, Any]]]) -> None:

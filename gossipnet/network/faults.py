@@ -1,5 +1,6 @@
 """Which agents are paused and which messages are lost in a round, as stateless draws."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,10 @@ from gossipnet.network.table import Episode, FaultTable
 from gossipnet.network.values import AgentNames, link_key, pair_key
 from gossipnet.topology import Topology
 
-DELIVERED, DOWN, DROPPED = range(3)
-"""A link that is DOWN fails both ways and its ends know. Nobody knows of a DROPPED message."""
+DELIVERED, DOWN, DROPPED, UNSENT = range(4)
+"""A link that is DOWN fails both ways and its ends know. Nobody knows of a DROPPED message. Only
+the clock can tell that one is UNSENT, because its sender is still busy with an earlier round."""
+_RARE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,25 @@ class Faults:
     @property
     def can_lose(self) -> bool:
         return bool(self.outage or self.drop or self.partitions)
+
+    @property
+    def can_idle(self) -> bool:
+        """Whether an agent may sit a round out, for any reason."""
+        return self.can_pause or bool(self.deadline)
+
+    @property
+    def longest_gap(self) -> float:
+        """The rounds for which a link may carry nothing, leaving aside very rare spells."""
+        if self.deadline:
+            return math.inf
+        gaps: list[float] = [last - first + 1 for first, last, _ in self.partitions + self.pauses]
+        window = self.window[1] - self.window[0] + 1
+        chances = [(self.outage, self.burst), (self.pause, self.burst), (1 - self.participation, 1)]
+        for chance, rounds in chances:
+            if chance:
+                repeats = math.log(_RARE) / math.log(chance) if chance < 1 else math.inf
+                gaps.append(min(window, rounds * max(1, repeats)))
+        return max(gaps, default=0)
 
     def conditions(self) -> dict[Condition, str]:
         """What these faults ask an algorithm to tolerate, and why."""

@@ -12,9 +12,18 @@ HEADER_BYTES = 32
 PACKET_PAYLOAD = 1448
 PACKET_HEADERS = 66
 
-END, GOSSIP, AVERAGE, TOTAL = range(4)
-_KIND_NAMES = ("the end of the round", "a neighbour exchange", "an average", "a total")
-_KIND_SHIFT, _PAYLOAD_SHIFT = 30, 32
+END, GOSSIP, AVERAGE, TOTAL, DOWNLOAD, UPLOAD = range(6)
+_KIND_NAMES = (
+    "the end of the round",
+    "a neighbour exchange",
+    "an average",
+    "a total",
+    "a download",
+    "an upload",
+)
+# From the lowest bit: 30 of the layout's hash, 2 of the kind, 30 of the length, 1 more of the kind.
+_FIELD_MASK = 2**30 - 1
+_KIND_SHIFT, _PAYLOAD_SHIFT, _HIGH_KIND_SHIFT = 30, 32, 62
 
 _SENDER = struct.Struct(">BBBBI")
 _TAG = struct.Struct(">BIBIBQBI")
@@ -28,7 +37,7 @@ def sender_prefix(sender: int) -> bytes:
 
 def phase_tag(round: int, phase: int, signature: int) -> bytes:
     """The rest of the header, which is the same for every sender of a phase."""
-    length = signature >> _PAYLOAD_SHIFT
+    length = payload_of(signature)
     return _TAG.pack(_UINT32, round, _UINT32, phase, _UINT64, signature, _BIN32, length)
 
 
@@ -45,16 +54,17 @@ def is_whole(frame: bytes) -> bool:
 
 def signature_of(kind: int, payload_bytes: int, layout: object) -> int:
     """Payload length, kind and a hash of the arrays' layout, in one integer."""
-    digest = zlib.crc32(repr(layout).encode()) % (1 << _KIND_SHIFT)
-    return payload_bytes << _PAYLOAD_SHIFT | kind << _KIND_SHIFT | digest
+    digest = zlib.crc32(repr(layout).encode()) & _FIELD_MASK
+    high, low = divmod(kind, 4)
+    return high << _HIGH_KIND_SHIFT | payload_bytes << _PAYLOAD_SHIFT | low << _KIND_SHIFT | digest
 
 
 def kind_of(signature: Any) -> Any:
-    return signature >> _KIND_SHIFT & 3
+    return 4 * (signature >> _HIGH_KIND_SHIFT) + (signature >> _KIND_SHIFT & 3)
 
 
 def payload_of(signature: Any) -> Any:
-    return signature >> _PAYLOAD_SHIFT
+    return signature >> _PAYLOAD_SHIFT & _FIELD_MASK
 
 
 def describe(signature: int) -> str:

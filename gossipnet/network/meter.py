@@ -8,6 +8,7 @@ import numpy as np
 from gossipnet import draws
 from gossipnet.agent import Array
 from gossipnet.network import timing
+from gossipnet.network.faults import DELIVERED
 from gossipnet.network.frames import END, HEADER_BYTES
 from gossipnet.network.routes import Routes
 from gossipnet.network.schedule import Schedule, Scheduler
@@ -26,7 +27,11 @@ class Verdict(NamedTuple):
     """Per message of the phase's first route."""
     ready: Array
     ends: Array
-    """Per agent: when it has finished computing, and when its phase ends."""
+    """Per agent: when it has finished computing or is given up on, and when its phase ends."""
+    busy: Array
+    """Per agent: whether it misses this round, or after a round's end the next one."""
+    arrived: int
+    """How many of the messages come in time."""
 
 
 class Meter:
@@ -55,16 +60,16 @@ class Meter:
         meter = cls(network, Scheduler(routes, saved and saved["keys"]), trial)
         if saved:
             meter._position = saved["position"].copy()
-            meter._nodes = saved["nodes"].copy().view(timing.NODE)
-            meter._links = saved["links"].copy().view(timing.LINK)
+            meter._nodes = _as_records(saved["nodes"], timing.NODE)
+            meter._links = _as_records(saved["links"], timing.LINK)
         return meter
 
-    def save(self) -> dict[str, Array]:
+    def save(self) -> dict[str, Any]:
         return {
             "keys": self._scheduler.links,
             "position": self._position.copy(),
-            "nodes": self._nodes.view(np.float64).copy(),
-            "links": self._links.view(np.float64).copy(),
+            "nodes": _as_columns(self._nodes),
+            "links": _as_columns(self._links),
         }
 
     def copy(self) -> "Meter":
@@ -72,7 +77,13 @@ class Meter:
 
     @property
     def now(self) -> float:
-        return float(self._nodes["now"][:-1].max())
+        """The end of the last round."""
+        return float(self._nodes["round_start"].max())
+
+    @property
+    def busy(self) -> Array:
+        """The agents that miss a round because they are still computing an earlier one."""
+        return self._nodes["busy"][:-1] > 0
 
     def play(self, trace: Trace, schedule: Schedule | None = None) -> Any:
         """Advance the clock. Gives a timing.ROUND record per round that `trace` closes."""
@@ -95,9 +106,13 @@ class Meter:
         schedule = self._scheduler.schedule(phase)
         self.play(phase, schedule)
         route = schedule.steps[0, 1]
-        flights = self._flights[schedule.route_starts[route] : schedule.route_starts[route + 1]]
-        times = flights["finish"], self._nodes["ready_at"], self._nodes["now"]
-        return Verdict(flights["late"] > 0, *(column.copy() for column in times))
+        own = slice(schedule.route_starts[route], schedule.route_starts[route + 1])
+        late = self._flights["late"][own] > 0
+        arrived = np.count_nonzero((schedule.messages[own, timing.FATE] == DELIVERED) & ~late)
+        arrivals = self._flights["finish"][own].copy()
+        ends = self._nodes["phase_start" if self._rules.deadline < math.inf else "now"].copy()
+        ready = np.minimum(self._nodes["ready_at"], ends)
+        return Verdict(late, arrivals, ready, ends, self.busy, int(arrived))
 
     def cost_of_rounds(self, trace: Trace) -> Columns:
         """Play whole rounds, and give the columns of rounds.csv."""
@@ -133,6 +148,17 @@ class Meter:
         for key in ("messages", "payload_bytes", "wire_bytes"):
             columns[key] = np.bincount(links["source"], links[key], n + 1)[:n].astype(np.int64)
         return columns | self.time_split()
+
+
+def _as_columns(records: Any) -> Columns:
+    return {name: records[name].copy() for name in records.dtype.names}
+
+
+def _as_records(columns: Columns, layout: np.dtype) -> Any:
+    records = np.zeros(len(next(iter(columns.values()))), layout)
+    for name, values in columns.items():
+        records[name] = values
+    return records
 
 
 def _traffic(records: Any) -> Columns:

@@ -121,6 +121,7 @@ class Routes:
         self.paused = lru_cache(8)(self._draws.paused)
         self._gossip = lru_cache(64 if self._faultless else 8)(self._make_gossip)
         self._star = lru_cache(8)(self._make_star)
+        self._visits = lru_cache(8)(self._make_visits)
         self._graph = lru_cache(8)(topology.graph)
 
     def gossip(self, round: int) -> Gossip:
@@ -130,6 +131,10 @@ class Routes:
     def star(self, round: int) -> tuple[Route, Route]:
         """The messages to the server, and back from it."""
         return self._star(0 if self._faultless else round)
+
+    def visits(self, round: int) -> tuple[Route, Route]:
+        """A server's downloads, and the uploads of the clients that those reach."""
+        return self._visits(0 if self._faultless else round)
 
     def _make_gossip(self, graph: Graph, round: int) -> Gossip:
         paused = self.paused(round)
@@ -142,6 +147,11 @@ class Routes:
         clients = np.flatnonzero(~self.paused(round)[:-1])
         server = np.full(len(clients), self.n)
         return self._route(round, clients, server), self._route(round, server, clients)
+
+    def _make_visits(self, round: int) -> tuple[Route, Route]:
+        up, down = self.star(round)
+        reached = down.fates == DELIVERED
+        return down, Route(up.senders[reached], up.receivers[reached], up.fates[reached])
 
     def _route(self, round: int, senders: Array, receivers: Array) -> Route:
         return Route(senders, receivers, self._draws.fates(round, senders, receivers))
@@ -176,8 +186,14 @@ def _levels(tails: Array, heads: Array, n: int) -> list[tuple[Array, Array]]:
     return levels
 
 
+def in_time(route: Route, late: Array | None) -> Array:
+    """Which of a route's messages arrive in time."""
+    delivered = route.fates == DELIVERED
+    return delivered if late is None else delivered & ~late
+
+
 def served(star: tuple[Route, Route], late: Array | None) -> tuple[Array, Array]:
-    """The agents whose values enter the server's mean, and those of them that receive it."""
+    """The agents whose values enter the mean of `average`, and those of them that receive it."""
     up, down = star
-    counted = (up.fates == DELIVERED) & (True if late is None else ~late)
+    counted = in_time(up, late)
     return up.senders[counted], up.senders[counted & (down.fates == DELIVERED)]

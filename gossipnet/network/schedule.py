@@ -10,7 +10,8 @@ from gossipnet.network.routes import Route, Routes
 from gossipnet.network.trace import Trace
 from gossipnet.network.values import link_key
 
-CLOSE, NEIGHBORS, TO_SERVER, FROM_SERVER, RELIABLE = range(5)
+CLOSE, NEIGHBORS, TO_SERVER, REPLY, RELIABLE, TO_CLIENTS, FROM_CLIENTS = range(7)
+"""`average` is TO_SERVER and then REPLY. The last two are a download and an upload."""
 _NOTHING = Route.reliable(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
@@ -63,7 +64,11 @@ class Scheduler:
         if kind == frames.GOSSIP:
             return [(NEIGHBORS, self.routes.gossip(round).route)]
         if kind == frames.AVERAGE:
-            return list(zip((TO_SERVER, FROM_SERVER), self.routes.star(round), strict=True))
+            return list(zip((TO_SERVER, REPLY), self.routes.star(round), strict=True))
+        if kind == frames.DOWNLOAD:
+            return [(TO_CLIENTS, self.routes.visits(round)[0])]
+        if kind == frames.UPLOAD:
+            return [(FROM_CLIENTS, self.routes.visits(round)[1])]
         tree = self.routes.tree
         return [(RELIABLE, route) for route in [*tree.inward, *tree.outward] or [_NOTHING]]
 

@@ -9,9 +9,17 @@ from numba import njit
 
 from gossipnet.agent import Array
 from gossipnet.draws import key_of, uniform_at
-from gossipnet.network.faults import DELIVERED, DOWN
+from gossipnet.network.faults import DELIVERED, DOWN, DROPPED, UNSENT
 from gossipnet.network.frames import HEADER_BYTES, PACKET_HEADERS, PACKET_PAYLOAD
-from gossipnet.network.schedule import CLOSE, FROM_SERVER, NEIGHBORS, TO_SERVER
+from gossipnet.network.schedule import (
+    CLOSE,
+    FROM_CLIENTS,
+    NEIGHBORS,
+    RELIABLE,
+    REPLY,
+    TO_CLIENTS,
+    TO_SERVER,
+)
 
 
 def _record(*names: str) -> np.dtype:
@@ -23,10 +31,12 @@ SPLIT = ("samples", "compute_s", "transfer_s", "wait_s")
 LINK = _record("latency", "jitter", "bandwidth", "packet_loss", "free_at", "last_arrival", *TRAFFIC)
 NODE = _record(
     *("uplink", "downlink", "compute", "now", "ready_at", "round_start", "uplink_free_at"),
-    *("downlink_free_at", "was_late", *SPLIT),
+    *("downlink_free_at", "was_late", *SPLIT, "phase_start", "limit", "behind", "busy"),
 )
+"""Under a deadline the others count a node's phase from `phase_start`, and wait until its `limit`.
+A node that computes beyond that is `behind` for the rest of the round, and `busy` in later ones."""
 ROUND = _record("end", "latency_max", *TRAFFIC, *SPLIT)
-FLIGHT = _record("start", "bits", "delay", "finish", "late")
+FLIGHT = _record("start", "bits", "delay", "finish", "late", "limit")
 SENDER, RECEIVER, SLOT, FATE, BY_SENDER, OPPOSITE = range(6)
 
 _kernel = njit(cache=True, nogil=True, error_model="numpy")
@@ -41,6 +51,12 @@ class Rules(NamedTuple):
     slow_probability: float
     link_stream: int
     straggler_stream: int
+
+
+@_kernel
+def _travels(fate: int) -> bool:
+    """Only these occupy a link, or an outage would leave a queue behind."""
+    return fate in (DELIVERED, DROPPED)
 
 
 @_kernel
@@ -80,7 +96,7 @@ def _share_all(flights: Any, messages: Array, nodes: Any, uplinks: bool) -> None
     order, count = np.empty(len(messages), np.int64), 0
     for e in range(len(messages)):
         order[count] = messages[e, BY_SENDER] if uplinks else e
-        count += messages[order[count], FATE] != DOWN
+        count += _travels(messages[order[count], FATE])
     end, low = SENDER if uplinks else RECEIVER, 0
     for high in range(1, count + 1):
         if high < count and messages[order[high], end] == messages[order[low], end]:
@@ -114,10 +130,7 @@ def _retransmissions(key: Any, packets: int, loss: float) -> tuple[int, int]:
 def _fly(
     flights: Any, messages: Array, payload: int, counter: int, nodes: Any, links: Any, rules: Rules
 ) -> None:
-    """Set each message's `bits`, and its `finish` to the time when it arrives.
-
-    A message for a link that is down occupies nothing, or an outage would leave a queue behind.
-    """
+    """Set each message's `bits`, and its `finish` to the time when it arrives."""
     packets = -(-(payload + HEADER_BYTES) // PACKET_PAYLOAD)
     size = payload + HEADER_BYTES + packets * PACKET_HEADERS
     for e in range(len(messages)):
@@ -132,37 +145,68 @@ def _fly(
                 flight.delay += 2 * link.latency * waves
         flight.start = max(nodes[sender].now, link.free_at)
         flight.finish = flight.start + flight.bits / link.bandwidth
-        link.network_bytes += flight.bits / 8
     if rules.capped_uplinks:
         _share_all(flights, messages, nodes, True)
     for e in range(len(messages)):
         flight = flights[e]
-        if messages[e, FATE] != DOWN:
+        if _travels(messages[e, FATE]):
             links[messages[e, SLOT]].free_at = flight.finish
         flight.start += flight.delay
         flight.finish += flight.delay
     if rules.capped_downlinks:
         _share_all(flights, messages, nodes, False)
     for e in range(len(messages)):
-        if messages[e, FATE] != DOWN:
+        if _travels(messages[e, FATE]):
             link = links[messages[e, SLOT]]
             flights[e].finish = link.last_arrival = max(flights[e].finish, link.last_arrival)
 
 
 @_kernel
-def _mark_late(flights: Any, messages: Array, kind: int, deadline: float, nodes: Any) -> None:
-    """An exchange counts only if both of its directions are on time, which keeps W symmetric."""
+def _without_busy_senders(messages: Array, nodes: Any) -> Array:
+    messages = messages.copy()
     for e in range(len(messages)):
+        if nodes[messages[e, SENDER]].busy:
+            messages[e, FATE] = UNSENT
+    return messages
+
+
+@_kernel
+def _mark_late(flights: Any, messages: Array, kind: int, deadline: float, nodes: Any) -> None:
+    """An exchange counts only if both of its directions are on time, which keeps W symmetric.
+
+    Its time runs from when both ends have begun the phase, so that waiting for a straggler does
+    not make an agent late for its other neighbours.
+    """
+    for e in range(len(messages)):
+        flight, fate = flights[e], messages[e, FATE]
         sender, receiver = nodes[messages[e, SENDER]], nodes[messages[e, RECEIVER]]
-        late = flights[e].finish > receiver.round_start + deadline
-        opposite = messages[e, OPPOSITE]
-        if kind == NEIGHBORS and opposite >= 0 and messages[opposite, FATE] == DELIVERED:
-            late |= flights[opposite].finish > sender.round_start + deadline
-        elif kind == TO_SERVER:
-            sender.was_late = late
-        elif kind == FROM_SERVER:
+        flight.limit = max(sender.phase_start, receiver.phase_start) + deadline
+        if fate == UNSENT:
+            flight.finish = math.inf
+        if kind == TO_CLIENTS:  # A download is judged with the upload that follows it.
+            late = receiver.behind > 0
+        elif kind == REPLY:
             late = receiver.was_late > 0
-        flights[e].late = late and messages[e, FATE] == DELIVERED
+            receiver.limit = receiver.limit if late else math.inf
+        else:
+            late = flight.finish > flight.limit or sender.behind > 0 or receiver.behind > 0
+            opposite = messages[e, OPPOSITE]
+            if kind == NEIGHBORS and opposite >= 0 and messages[opposite, FATE] == DELIVERED:
+                late |= flights[opposite].finish > flight.limit
+            sender.was_late = late
+            sender.limit = max(sender.limit, flight.limit)
+            receiver.limit = max(receiver.limit, flight.limit)
+        flight.late = late and fate in (DELIVERED, UNSENT)
+
+
+@_kernel
+def _end_phase(nodes: Any, deadline: float, reliable: bool) -> None:
+    for node in nodes:
+        if node.now > node.limit and not reliable:
+            node.phase_start, node.behind = node.limit, True
+        else:
+            node.phase_start = node.now
+        node.limit = node.phase_start + deadline
 
 
 @_kernel
@@ -171,12 +215,17 @@ def _count(flights: Any, messages: Array, payload: int, nodes: Any, links: Any, 
     for e in range(len(messages)):
         flight, link = flights[e], links[messages[e, SLOT]]
         flight.start = nodes[messages[e, SENDER]].now
+        if messages[e, FATE] == UNSENT:
+            continue
         latency = flight.finish - flight.start
         dropped = messages[e, FATE] != DELIVERED
         link.messages += 1
         link.payload_bytes += payload
+        link.network_bytes += flight.bits / 8
         link.dropped += dropped
         link.late += flight.late
+        total.messages += 1
+        total.payload_bytes += payload
         total.dropped += dropped
         total.late += flight.late
         total.network_bytes += flight.bits / 8
@@ -184,12 +233,10 @@ def _count(flights: Any, messages: Array, payload: int, nodes: Any, links: Any, 
             link.latency_sum += latency
             total.latency_sum += latency
             total.latency_max = max(total.latency_max, latency)
-    total.messages += len(messages)
-    total.payload_bytes += len(messages) * payload
 
 
 @_kernel
-def _land(flights: Any, messages: Array, patience: float, nodes: Any, total: Any) -> None:
+def _land(flights: Any, messages: Array, limited: bool, nodes: Any, total: Any) -> None:
     """Move each receiver's clock to the end of its phase.
 
     Nobody knows that a message was dropped, so it is awaited for as long as it would have taken.
@@ -200,8 +247,8 @@ def _land(flights: Any, messages: Array, patience: float, nodes: Any, total: Any
         node = nodes[receiver]
         if messages[e, FATE] != DOWN:
             awaited = flight.finish
-            if flight.late or messages[e, FATE] != DELIVERED:
-                awaited = min(awaited, node.round_start + patience)
+            if limited and (flight.late or messages[e, FATE] != DELIVERED):
+                awaited = min(awaited, flight.limit)
             if awaited > end:
                 end, sent_at = awaited, flight.start
         if e + 1 == len(messages) or messages[e + 1, RECEIVER] != receiver:
@@ -245,21 +292,39 @@ def _compute(samples: Array, work: Array, round: int, nodes: Any, rules: Rules, 
 
 
 @_kernel
-def _close_round(nodes: Any, global_barrier: bool, total: Any) -> None:
-    """Without a barrier, an idle agent's clock still runs: until the first busy one is done."""
+def _give_up_on_stragglers(nodes: Any, deadline: float) -> None:
+    """Set `phase_start` to when each node counts as done. A round lasts until somebody is."""
+    first_done = math.inf
+    for node in nodes[:-1]:
+        if node.now > node.round_start:
+            first_done = min(first_done, node.now)
+    for node in nodes:
+        awaited_until = node.phase_start if node.behind else node.phase_start + deadline
+        node.phase_start = min(node.now, max(awaited_until, first_done))
+
+
+@_kernel
+def _close_round(nodes: Any, rules: Rules, deadline: float, total: Any) -> None:
+    """Without a barrier, an idle agent's clock still runs: until the first active one is done."""
+    _give_up_on_stragglers(nodes, deadline)
     agents, first_end = nodes.size - 1, math.inf
-    for agent in range(agents):
-        node = nodes[agent]
-        total.end = max(total.end, node.now)
-        first_end = min(first_end, node.now if node.now > node.round_start else math.inf)
-    next_start = total.end if global_barrier else first_end
     for number in range(nodes.size):
         node = nodes[number]
-        if node.now < next_start < math.inf and (global_barrier or node.now == node.round_start):
-            node.wait_s += next_start - node.now
-            total.wait_s += next_start - node.now if number < agents else 0.0
-            node.now = next_start
-        node.round_start = node.now
+        total.end = max(total.end, node.phase_start)
+        if number < agents and node.phase_start > node.round_start:
+            first_end = min(first_end, node.phase_start)
+    next_start = total.end if rules.global_barrier else first_end
+    for number in range(nodes.size):
+        node = nodes[number]
+        if next_start < math.inf and (rules.global_barrier or node.now == node.round_start):
+            node.phase_start = max(node.phase_start, next_start)
+        if node.now < node.phase_start:
+            node.wait_s += node.phase_start - node.now
+            total.wait_s += node.phase_start - node.now if number < agents else 0.0
+            node.now = node.phase_start
+        node.round_start = node.phase_start
+        node.limit = node.phase_start + rules.deadline
+        node.busy = node.behind = node.now > node.round_start
 
 
 @_kernel
@@ -282,19 +347,25 @@ def price(
         kind, route, payload, row = steps[step, 0], steps[step, 1], steps[step, 2], steps[step, 3]
         round, wave = position[0], position[1]
         total = totals[round - first_round]
+        deadline = rules.deadline if round else math.inf
         if row >= 0:
             _compute(samples[row], work[row], round, nodes, rules, total)
         if kind == CLOSE:
-            _close_round(nodes, rules.global_barrier, total)
+            _close_round(nodes, rules, deadline, total)
             position[0], position[1] = round + 1, 0
             continue
         low, high = route_starts[route], route_starts[route + 1]
         flights, messages = all_flights[low:high], all_messages[low:high]
+        limited = deadline < math.inf and kind != RELIABLE
+        if limited:
+            messages = _without_busy_senders(messages, nodes)
         _fly(flights, messages, payload, round << 32 | wave, nodes, links, rules)
-        if rules.deadline < math.inf and kind <= FROM_SERVER:
-            _mark_late(flights, messages, kind, rules.deadline if round else math.inf, nodes)
+        if limited:
+            _mark_late(flights, messages, kind, deadline, nodes)
         _count(flights, messages, payload, nodes, links, total)
-        _land(flights, messages, rules.deadline, nodes, total)
-        if kind == TO_SERVER:
+        _land(flights, messages, limited, nodes, total)
+        if kind in (TO_SERVER, FROM_CLIENTS):
             _upload(flights, messages, nodes, total)
+        if deadline < math.inf and kind not in (TO_SERVER, TO_CLIENTS):
+            _end_phase(nodes, deadline, kind == RELIABLE)
         position[1] = wave + 1

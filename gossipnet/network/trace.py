@@ -1,11 +1,8 @@
 """What the agents did, phase by phase. It is all that the meter needs."""
 
 import zlib
-from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-import msgpack
 import numpy as np
 
 from gossipnet import packing
@@ -34,12 +31,9 @@ class Trace(NamedTuple):
         seconds = None if self.seconds is None else self.seconds[start:stop]
         return Trace(first_round, self.signatures[start:stop], self.samples[start:stop], seconds)
 
-    def record(self) -> bytes:
-        """This trace as one record of a trace file."""
-        return msgpack.packb(zlib.compress(packing.dumps(list(self)), 1))
+    def to_bytes(self) -> bytes:
+        return zlib.compress(packing.dumps(list(self)), 1)
 
-
-def read_traces(path: Path) -> Iterator[Trace]:
-    with path.open("rb") as file:
-        for record in msgpack.Unpacker(file, max_buffer_size=0):
-            yield Trace(*packing.loads(zlib.decompress(record)))
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Trace":
+        return cls(*packing.loads(zlib.decompress(content)))

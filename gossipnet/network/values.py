@@ -81,6 +81,12 @@ class Network:
     texts: dict[str, str]
     """The override files by name, so that results can be re-priced without them."""
 
+    def identity(self) -> dict[str, Any]:
+        """What stored checksums cover. A later field joins only where it is not at its default."""
+        names = ["n", "seed", "drawn", "fixed", "agents", "slowdown", "slow_probability"]
+        names += ["global_barrier", "measured_compute"]
+        return {name: getattr(self, name) for name in names} | {"notes": None, "texts": self.texts}
+
     def link_values(self, key: str, links: Array) -> Array:
         senders, receivers = np.divmod(links, self.n + 1)
         values = _draw(self.drawn[key], self.seed, key, pair_key(senders, receivers, self.n))

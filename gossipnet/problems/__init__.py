@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gossipnet import plugins
 from gossipnet.errors import InputError
 from gossipnet.problems.base import Plain, Problem
@@ -22,6 +24,7 @@ def specify(table: ProblemTable, n: int, folder: Path, load: Callable[[Any], Any
     name = plugins.refer(loss, folder)
     settings = plugins.portable(dict(table) | {"loss": None, "options": options}, folder)
     spec: Plain = {"settings": settings | {"loss": name}, "noise": table.sigmas(n)}
+    spec["weights"] = np.ones(n)
     if name in ZERO_CHAINS:
         return spec | {"kind": "zero-chain"}
     if name in LINEAR_TASKS:
@@ -32,6 +35,8 @@ def specify(table: ProblemTable, n: int, folder: Path, load: Callable[[Any], Any
         spec["settings"]["dtype"] = getattr(own, "dtype", None) or table.dtype
     data, dtype = load(task), spec["settings"]["dtype"]
     spec["rows"] = list(Rows.of(data.features, data.labels, data.offsets, dtype))
+    if table.weighting == "rows":
+        spec["weights"] = n * np.diff(data.offsets) / len(data.labels)
     if data.test_features is not None:
         spec["test"] = list(Rows.of(data.test_features, data.test_labels, None, dtype))
     return spec | {"classes": len(data.classes)}

@@ -1,7 +1,7 @@
 """What runtimes and evaluation ask of a problem."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 from gossipnet.agent import Array, Sample
 
@@ -21,8 +21,9 @@ def penalty_gradient(x: Array, l2: float, nonconvex: float) -> Array:
 class Problem(ABC):
     """f = the mean of the agents' f_i, built from a plain spec that can cross a socket.
 
-    A spec has `kind`, `settings` (the [problem] table) and `noise` (a sigma per agent). Problems
-    on data add `rows` and `test`; a worker's copy holds only its own agents' rows.
+    A spec has `kind`, `settings` (the [problem] table), `noise` (a sigma per agent) and `weights`
+    (the factor on each f_i; their mean is 1). Problems on data add `rows` and `test`; a worker's
+    copy holds only its own agents' rows.
     """
 
     x0: Array
@@ -31,6 +32,14 @@ class Problem(ABC):
     """What a "full" gradient costs each agent in samples, shape (n,)."""
     has_minimizer = False
     """True if f is convex and its minimum is attained."""
+    default_error = "stationarity"
+    """What a run is judged by if no optimum is known."""
+    doubt: str | None = None
+    """What the user should be warned of, known once `objective` has been called."""
+
+    def unweighted(self) -> Self:
+        """The same problem, with gradients that leave out the agents' weights."""
+        return self
 
     @abstractmethod
     def gradient(self, first: int, x: Array, sample: Sample) -> Array:
@@ -55,3 +64,7 @@ class Problem(ABC):
     def test_metrics(self, models: Array) -> dict[str, Array]:
         """Metrics on held-out rows, at each row of `models`."""
         return {}
+
+    def agents_less_mean(self, models: Array, mean: Array) -> dict[str, float]:
+        """By how much the agents' own models, on average, score above their mean, shape (1, d)."""
+        return {"loss": float(self.objective(models)[0].mean() - self.objective(mean)[0][0])}

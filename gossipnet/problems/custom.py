@@ -1,7 +1,6 @@
 """A user's own loss on rows of data, with the built-in losses' samples, penalties and noise."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, Protocol, Self, get_args
 
@@ -13,7 +12,8 @@ from gossipnet.agent import Array, Sample
 from gossipnet.draws import add_normal, key_of, uniform_at
 from gossipnet.errors import InputError, unknown
 from gossipnet.plugins import blame
-from gossipnet.problems.base import Plain, Problem, penalty, penalty_gradient
+from gossipnet.problems.base import Plain, penalty, penalty_gradient
+from gossipnet.problems.on_rows import ProblemOnRows
 from gossipnet.problems.rows import Rows
 from gossipnet.tables import Table
 
@@ -128,17 +128,15 @@ class _Checked:
         return InputError(f"problem.loss: {type(self._loss).__name__}.{method} {reason}")
 
 
-class CustomProblem(Problem):
+class CustomProblem(ProblemOnRows):
+    default_error = "agent_loss"  # An untrained network's gradient can be as small as any.
+
     def __init__(self, spec: Plain, loss: Loss) -> None:
-        settings = spec["settings"]
-        self._rows = Rows(*spec["rows"])
-        self._test = Rows(*spec["test"]) if spec.get("test") else None
-        self._l2, self._nonconvex = settings["l2"], settings["nonconvex"]
-        self._noise, self._dtype = spec["noise"], settings["dtype"]
+        super().__init__(spec)
+        self._dtype = spec["settings"]["dtype"]
         self._label_type = np.int64 if loss.task == "multiclass" else self._dtype
         self._classifies = loss.task in ("binary", "multiclass")
         self._reviewed = False
-        self.shard_sizes = np.diff(self._rows.offsets)
         self.has_minimizer = loss.convex and self._l2 > 0 and self._nonconvex == 0
         try:
             outputs = spec["classes"] if loss.task == "multiclass" else 1
@@ -162,15 +160,17 @@ class CustomProblem(Problem):
                 out += gradient if share == 1 else share * gradient
             if self._l2 or self._nonconvex:
                 out += penalty_gradient(x[row], self._l2, self._nonconvex)
+            if self._weights[agent] != 1:
+                out *= self._weights[agent]
             if size > 0 and self._noise[agent]:
                 add_normal(key, self._noise[agent] / math.sqrt(out.size * size), out)
         return gradients
 
     def objective(self, models: Array) -> tuple[Array, Array, dict[str, Array]]:
         # Here rather than at construction, which every worker repeats.
-        if not self._reviewed and (doubt := self._oracle.review(*self._few_rows())):
-            warnings.warn(doubt, stacklevel=1)
-        self._reviewed = True
+        if not self._reviewed:
+            self.doubt = self._oracle.review(*self._few_rows())
+            self._reviewed = True
         gradients = penalty_gradient(models, self._l2, self._nonconvex)
         losses, metrics = self._data_term(self._rows, models, gradients)
         return losses + penalty(models, self._l2, self._nonconvex), gradients, metrics
@@ -185,12 +185,12 @@ class CustomProblem(Problem):
         self, data: Rows, models: Array, gradients: Array | None
     ) -> tuple[Array, dict[str, Array]]:
         """Each model's loss and accuracy as means over shards. Adds to `gradients`, if given."""
-        shards, models = len(data.offsets) - 1, _frozen(models.astype(self._dtype, copy=False))
+        models = _frozen(models.astype(self._dtype, copy=False))
         losses, accuracy = np.zeros((2, len(models)))
         metrics = {}
-        for shard in range(shards):
+        for shard, shard_share in enumerate(self._shard_shares(data)):
             for rows, labels, share in self._parts(data, shard):
-                weight = share / shards
+                weight = share * shard_share
                 for index, x in enumerate(models):
                     value, gradient, predicted = self._oracle.score(
                         x, rows, labels, gradients is not None
@@ -203,6 +203,21 @@ class CustomProblem(Problem):
                         metrics["accuracy"] = accuracy
         return losses, metrics
 
+    def _scores(self, rows: Rows, models: Array, picks: Array) -> dict[str, Array]:
+        models, length = _frozen(models.astype(self._dtype, copy=False)), _part_length(rows)
+        losses, accuracy = np.zeros((2, len(picks)))
+        scores = {"loss": losses}
+        for index, own in enumerate(picks):
+            x = models[index % len(models)]
+            for part in np.split(own, range(length, len(own), length)):
+                features, labels = self._dense(rows, part)
+                value, _, predicted = self._oracle.score(x, features, labels, False)
+                losses[index] += value * len(part) / len(own)
+                if predicted is not None and self._classifies:
+                    accuracy[index] += np.sum(predicted == labels) / len(own)
+                    scores["accuracy"] = accuracy
+        return scores
+
     def _few_rows(self) -> tuple[Array, Array]:
         return next(self._parts(self._rows, int(self.shard_sizes.argmax()), 7))[:2]
 
@@ -212,19 +227,26 @@ class CustomProblem(Problem):
         """A sample (or for size -1 the shard) as dense rows, labels and their share of it."""
         low, high = data.offsets[agent : agent + 2]
         count = int(size if size > 0 else high - low)
-        length = max(1, min(PART_ROWS, PART_VALUES // data.width))
+        length = _part_length(data)
         for begin in range(0, count, length):
             end = min(begin + length, count)
             if size > 0:
                 picked = _draw_rows(key, begin, end, low, high)
             else:
                 picked = np.arange(low + begin, low + end)
-            if len(data.columns) == len(data.values):
-                rows = np.zeros((len(picked), data.width), self._dtype)
-                _scatter(data.values, data.columns, data.starts, picked, rows)
-            else:
-                rows = data.matrix()[picked]
-            yield rows, data.labels[picked].astype(self._label_type), len(picked) / count
+            yield *self._dense(data, picked), len(picked) / count
+
+    def _dense(self, data: Rows, picked: Array) -> tuple[Array, Array]:
+        if len(data.columns) == len(data.values):
+            rows = np.zeros((len(picked), data.width), self._dtype)
+            _scatter(data.values, data.columns, data.starts, picked, rows)
+        else:
+            rows = data.matrix()[picked]
+        return rows, data.labels[picked].astype(self._label_type)
+
+
+def _part_length(data: Rows) -> int:
+    return max(1, min(PART_ROWS, PART_VALUES // data.width))
 
 
 def _frozen(array: Array) -> Array:

@@ -15,7 +15,8 @@ from numba.extending import intrinsic
 
 from gossipnet.agent import Array, Sample
 from gossipnet.draws import add_normal, key_of, uniform_at
-from gossipnet.problems.base import Plain, Problem, penalty, penalty_gradient
+from gossipnet.problems.base import Plain, penalty, penalty_gradient
+from gossipnet.problems.on_rows import ProblemOnRows
 from gossipnet.problems.rows import Rows
 
 LOGISTIC, SOFTMAX, LEAST_SQUARES, AVERAGE = range(4)
@@ -172,6 +173,7 @@ def _advance(
     l2: float,
     nonconvex: float,
     noise: Array,
+    weights: Array,
     first: int,
     stream: int,
     counter: int,
@@ -198,7 +200,8 @@ def _advance(
                 key = key_of(stream, first + after, counter + then)
                 for position in range(min(sizes[after], _LOOK_AHEAD)):
                     _request_row(rows, first + after, key, position)
-            shrink, bend = (l2, nonconvex) if size else (0.0, 0.0)
+            weight = weights[agent] if size else 0.0
+            shrink, bend = weight * l2, weight * nonconvex
             if steps:
                 drift = correction[i % correction.shape[0]]
                 for j in range(d):
@@ -208,7 +211,9 @@ def _advance(
                     target[j] = _penalty_slope(here[j], shrink, bend)
             key = key_of(stream, agent, counter + step)
             if size:
-                _add_rows(rows, loss, agent, key, size, here, scale, target, margins, False)
+                _add_rows(
+                    rows, loss, agent, key, size, here, scale * weight, target, margins, False
+                )
             if size > 0 and noise[agent]:
                 add_normal(key, scale * noise[agent] / math.sqrt(d * size), target)
             here = target
@@ -248,6 +253,31 @@ def _score(
             scores[1, m] += shares[run] * accuracy
 
 
+def _score_picks(
+    values: Array,
+    columns: Array,
+    starts: Array,
+    labels: Array,
+    offsets: Array,
+    width: int,
+    loss: int,
+    picks: Array,
+    models: Array,
+    scores: Array,
+) -> None:
+    """Sum the loss and the hits of model i, or of the only one, on the rows picks[i]."""
+    margins = np.empty(models.shape[1] // width)
+    for i in range(picks.shape[0]):
+        x = models[i % models.shape[0]]
+        for row in picks[i]:
+            start, stop = starts[row], starts[row + 1]
+            for c in range(margins.size):
+                margins[c] = _dot(values[start:stop], columns[start:stop], x[c * width :])
+            value, hit = _slopes(loss, labels[row], margins, True)
+            scores[0, i] += value
+            scores[1, i] += hit
+
+
 @functools.cache
 def _compiled(kernel: Any, dtype: str) -> Any:
     """The kernel's entry point, which skips dispatch: callers pass C arrays of these dtypes."""
@@ -260,8 +290,11 @@ def _compiled(kernel: Any, dtype: str) -> Any:
     block, out = given(real, 2), real[:, ::1]
     if kernel is _score:
         arguments: tuple[Any, ...] = (whole, given(double), block, out, double[:, ::1])
+    elif kernel is _score_picks:
+        arguments = (whole, given(whole, 2), block, double[:, ::1])
     else:
-        problem, sample = (whole, double, double, given(double)), (whole, whole, given(whole))
+        problem = (whole, double, double, given(double), given(double))
+        sample = (whole, whole, given(whole))
         arguments = (*problem, whole, *sample, block, double, whole, block, out)
     return njit(**_OPTIONS)(kernel).compile((*rows, *arguments))
 
@@ -270,27 +303,23 @@ def load_kernels(dtype: str) -> None:
     _compiled(_advance, dtype)
 
 
-class LinearProblem(Problem):
+class LinearProblem(ProblemOnRows):
     def __init__(self, spec: Plain) -> None:
+        super().__init__(spec)
         settings = spec["settings"]
-        self._rows = Rows(*spec["rows"])
-        self._test = Rows(*spec["test"]) if spec.get("test") else None
         self._loss = LOSSES[settings["loss"]]
-        self._l2 = settings["l2"] + (self._loss == AVERAGE)
-        self._nonconvex = settings["nonconvex"]
+        self._l2 += self._loss == AVERAGE
         outputs = spec["classes"] if self._loss == SOFTMAX else 1
         self.x0 = np.zeros(outputs * self._rows.width, settings["dtype"])
-        self.shard_sizes = np.diff(self._rows.offsets)
         attained = self._l2 > 0 or self._loss == LEAST_SQUARES
         self.has_minimizer = attained and self._nonconvex == 0
-        self._kernel = functools.partial(
-            _compiled(_advance, settings["dtype"]),
-            *self._rows,
-            self._loss,
-            self._l2,
-            self._nonconvex,
-            spec["noise"],
-        )
+        self._weigh(self._weights)
+
+    def _weigh(self, weights: Array) -> None:
+        super()._weigh(weights)
+        problem = (self._loss, self._l2, self._nonconvex, self._noise, weights)
+        kernel = _compiled(_advance, self.x0.dtype.name)
+        self._kernel = functools.partial(kernel, *self._rows, *problem)
 
     def gradient(self, first: int, x: Array, sample: Sample) -> Array:
         out = np.empty_like(x)
@@ -325,21 +354,29 @@ class LinearProblem(Problem):
         ends = self._rows.starts[self._rows.offsets]
         shards = np.split(self._rows.values, ends[1:-1])
         squares = np.array([np.square(shard, dtype=float).sum() for shard in shards])
-        return float((squares / self.shard_sizes).mean() / 2)
+        return float((self._weights * squares / self.shard_sizes).mean() / 2)
 
     def _data_term(self, rows: Rows, models: Array) -> tuple[Array, Array]:
-        runs, shares = _cached_runs(rows)
+        runs, shares = _cached_runs(rows, self._shard_shares(rows))
         models = np.ascontiguousarray(models, self.x0.dtype)
         gradients, scores = np.zeros_like(models), np.zeros((2, len(models)))
         kernel = _compiled(_score, self.x0.dtype.name)
         kernel(*rows._replace(offsets=runs), self._loss, shares, models, gradients, scores)
         return scores, gradients
 
+    def _scores(self, rows: Rows, models: Array, picks: Array) -> dict[str, Array]:
+        sums = np.zeros((2, len(picks)))
+        kernel = _compiled(_score_picks, self.x0.dtype.name)
+        models = np.ascontiguousarray(models, self.x0.dtype)
+        kernel(*rows, self._loss, np.ascontiguousarray(picks), models, sums)
+        losses, accuracy = sums / picks.shape[1]
+        return {"loss": losses} | ({"accuracy": accuracy} if self._loss <= SOFTMAX else {})
 
-def _cached_runs(rows: Rows) -> tuple[Array, Array]:
+
+def _cached_runs(rows: Rows, shard_shares: Array) -> tuple[Array, Array]:
     """Shards cut into runs of rows that fit in cache, and each run's share of f."""
     length = max(1, 2**15 * len(rows.labels) // max(1, len(rows.values)))
     runs = np.union1d(rows.offsets, np.arange(0, len(rows.labels), length))
     owners = np.searchsorted(rows.offsets, runs[:-1], "right") - 1
     shard_sizes = np.diff(rows.offsets)
-    return runs, np.diff(runs) / shard_sizes[owners] / len(shard_sizes)
+    return runs, np.diff(runs) / shard_sizes[owners] * shard_shares[owners]

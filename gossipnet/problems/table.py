@@ -32,6 +32,7 @@ class ProblemTable(Table):
     nonconvex: NonNegativeFloat = 0.0
     noise: NonNegativeFloat | list[NonNegativeFloat] | NoiseRange = 0.0
     dtype: Literal["float64", "float32"] = "float64"
+    weighting: Literal["agents", "rows"] = "agents"
     reference: bool = True
     epsilon: PositiveFloat | None = None
     smoothness: PositiveFloat | None = None

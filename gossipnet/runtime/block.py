@@ -1,9 +1,9 @@
-"""A block of agents playing rounds. A runtime adds the four ways in which arrays travel."""
+"""A block of agents playing rounds. A runtime adds the ways in which arrays travel."""
 
 import asyncio
 import contextlib
+import functools
 import gc
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from time import perf_counter
@@ -15,14 +15,16 @@ from gossipnet import plugins
 from gossipnet.agent import Array, Compressed, State
 from gossipnet.algorithms.allocation import allocate
 from gossipnet.errors import InputError, RunError
-from gossipnet.network.frames import AVERAGE, END, GOSSIP, TOTAL
+from gossipnet.network.frames import AVERAGE, DOWNLOAD, END, GOSSIP, TOTAL, UPLOAD
 from gossipnet.network.meter import Verdict
-from gossipnet.network.routes import Mixing, served
+from gossipnet.network.routes import Mixing, in_time, served
 from gossipnet.problems.base import Plain
 from gossipnet.runtime import messages
+from gossipnet.runtime import state as states
 from gossipnet.runtime.messages import Layout, Message
 from gossipnet.runtime.mixing import combiner, mean_of_rows
 from gossipnet.runtime.oracle import Oracle, Stage
+from gossipnet.runtime.server import Host
 from gossipnet.runtime.spec import Span
 
 
@@ -49,7 +51,7 @@ class Journal:
     def __init__(self) -> None:
         self.signatures: list[int] = []
         self.samples: list[Any] = []
-        self.seconds: list[float] = []
+        self.seconds: list[Any] = []
         self.models: list[Array] = []
         self.recorded: list[dict[str, Array]] = []
         self.finished_at: list[float] = []
@@ -67,14 +69,16 @@ class Block(Oracle, ABC):
         self._measured = stage.setting.network.measured_compute
         self._state = self._span_start = State()
         self._recorded: dict[str, Array] = {}
-        self._paused: Array | None = None
         self._late: Array | None = None
+        self._busy: Array | None = None
+        self._unheard: Any = False
         self._judged = self._watched = False
         self._phase, self._resumed_at = 0, 0.0
+        self._host: Host | None = None
+        if stage.has_server and agents.start == 0:
+            self._host = Host(stage, saved["server"] if saved else None)
         if saved is not None:
-            self._state = State(**saved["state"])
-            for name, dtype in saved.get("dtypes", {}).items():
-                setattr(self._state, name, np.dtype(dtype).type(saved["state"][name]))
+            self._state = states.from_plain(saved)
             self._set_batch_sizes(saved["batch_sizes"])
 
     @abstractmethod
@@ -91,6 +95,13 @@ class Block(Oracle, ABC):
         """The server's reply, or None if it did not reach this block."""
 
     @abstractmethod
+    async def _download(self, layout: Layout, names: Sequence[str]) -> Sequence[Array] | None:
+        """What the server sends, or None if this block is paused."""
+
+    @abstractmethod
+    async def _upload(self, message: Message) -> None: ...
+
+    @abstractmethod
     async def _total(self, layout: Layout, values: Array) -> Array: ...
 
     @abstractmethod
@@ -98,14 +109,12 @@ class Block(Oracle, ABC):
         """Put the journal's last phase to the clock."""
 
     async def play(self, span: Span, judged: bool) -> None:
-        if span.again:
-            self._state = self._span_start
-        self._span_start = State(**vars(self._state))
-        journal = self.journal = Journal()
-        self._judged, self._watched = judged, judged or self._measured
-        step, evaluated = self._stage.algorithm.step, set(span.evaluated())
-        can_pause = self._routes.faults.can_pause
+        self._begin(span, judged)
+        journal, evaluated = self.journal, set(span.evaluated)
+        step, can_idle = self._stage.algorithm.step, self._stage.can_idle
         try:
+            if span.first - 1 in evaluated:
+                self._keep_models()
             for round in range(span.first, span.last + 1):
                 self.round, self._phase, self._next_sample = round, 0, round << 32
                 if self._drawn or self._recorded:
@@ -114,89 +123,95 @@ class Block(Oracle, ABC):
                     self._resumed_at = perf_counter()
                 if not round:
                     state = await self._start()
-                elif can_pause:
-                    state = await self._step_or_pause()
+                elif can_idle:
+                    state = await self._step_or_idle()
                 else:
                     state = await step(self, self._state)
                 if type(state) is not State or round < 2:
-                    self._check(state)
-                for value in state.__dict__.values():
-                    if type(value) is np.ndarray:
-                        value.setflags(False)  # type: ignore[call-arg]  # A keyword is slower.
+                    states.check(state, self._shape)
+                states.freeze(state)
                 self._state = state
                 self._log(END)
                 if self._watched:
                     await self._watch()
                 if round in evaluated:
-                    self._check(state)
-                    journal.models.append(state.x)
-                    journal.recorded.append(self._recorded)
+                    self._keep_models()
                 journal.finished_at.append(perf_counter())
-            self._check(self._state)
+            states.check(self._state, self._shape)
+            journal.recorded.append(self._recorded)
         except (InputError, RunError, asyncio.CancelledError):
             raise
         except (Exception, SystemExit) as error:
             where = f"{name_agents(self.agents)}, round {self.round}"
             raise RunError(f"{where}: {plugins.blame(error)}", self.round) from error
 
+    def _begin(self, span: Span, judged: bool) -> None:
+        if span.again:
+            self._state = self._span_start
+        self._span_start = State(**vars(self._state))
+        if self._host:
+            self._host.begin_span(span.again)
+        self.journal, self._recorded = Journal(), {}
+        self._judged, self._watched = judged, judged or self._measured
+        self._busy = span.busy
+
+    def _keep_models(self) -> None:
+        """Those by which the run is judged: the agents', or else the server's alone."""
+        states.check(self._state, self._shape)
+        if self._host:
+            self.journal.models.append(self._host.state.x)
+        else:
+            self.journal.models.append(self.x0[:0] if self._stage.has_server else self._state.x)
+        self.journal.recorded.append(self._recorded)
+
     async def _start(self) -> State:
+        if self._host:
+            self._host.start()
         self._set_batch_sizes(await allocate(self._stage.algorithm, self))
         return await self._stage.algorithm.start(self)
 
-    async def _step_or_pause(self) -> State:
-        """Paused agents go through the phases too, without links or cost, then undo the step."""
-        paused = self._routes.paused(self.round)[self._rows]
-        self._paused, before = paused if paused.any() else None, dict(vars(self._state))
+    async def _step_or_idle(self) -> State:
+        """Idle agents go through the phases too, on empty samples, and then undo the step."""
+        idle = self._idle_agents()[self._rows]
+        self._idle = idle if idle.any() else None
+        self._unheard = False
+        before = dict(vars(self._state))
         state = await self._stage.algorithm.step(self, self._state)
-        if self._paused is not None:
-            self._check(state)
-            for name, new in vars(state).items():
-                if isinstance(old := before.get(name), np.ndarray):
-                    mask = paused.reshape(-1, *[1] * (old.ndim - 1))
-                    setattr(state, name, old if paused.all() else np.where(mask, old, new))
-        return state
+        undone = idle | self._unheard
+        if not undone.any():
+            return state
+        states.check(state, self._shape)
+        return states.undo(before, state, undone)
 
-    def _check(self, state: Any) -> None:
-        if not isinstance(state, State) or not hasattr(state, "x"):
-            raise TypeError(f"start and step must return State(x=...), not {state!r:.60}")
-        if inspect.iscoroutine(state.x):
-            state.x.close()
-            raise TypeError("state.x is not an array yet: `await` is missing")
-        if not isinstance(state.x, np.ndarray) or state.x.shape != self._shape:
-            raise ValueError(f"state.x must have shape {self._shape}, not {np.shape(state.x)}")
-        for name, value in vars(state).items():
-            if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-                if self._size > 1 and value.shape[:1] != (self._size,):
-                    raise ValueError(f"state.{name} of a rowwise algorithm needs a row per agent")
-            elif isinstance(value, int) and not -(2**63) <= value < 2**64:
-                raise ValueError(f"state.{name} is an integer of more than 64 bits; use a float")
-            elif not isinstance(value, int | float | np.number | np.bool_ | None):
-                raise TypeError(f"state.{name} must be an array or a number, not {value!r:.60}")
+    def _idle_agents(self) -> Array:
+        """Those that are paused, or still busy with an earlier round, or miss their download."""
+        if self._stage.has_server:
+            idle = np.ones(self.n, bool)
+            idle[self._routes.visits(self.round)[1].senders] = False
+        else:
+            idle = self._routes.paused(self.round)[:-1]
+        return idle if self._busy is None else idle | self._busy
 
     def snapshot(self) -> Plain:
-        state = dict(vars(self._state))
-        # Packed, numpy's scalars become Python's, which round and promote differently.
-        dtypes = {name: v.dtype.str for name, v in state.items() if isinstance(v, np.generic)}
-        sizes = self._usual_sizes
-        return {"size": self._size, "batch_sizes": sizes, "state": state, "dtypes": dtypes}
+        saved = {"size": self._size, "batch_sizes": self._usual_sizes}
+        server = {"server": self._host.snapshot()} if self._host else {}
+        return saved | states.to_plain(self._state) | server
 
     def _log(self, signature: int) -> None:
-        spent = self._spent
-        if self._paused is not None:
-            spent = spent * ~self._paused if self._size > 1 else 0
         self.journal.signatures.append(signature)
-        self.journal.samples.append(spent)
+        self.journal.samples.append(self._spent)
         self._spent = 0
         self._phase += 1
 
     async def _watch(self) -> None:
         if self._measured:
-            idle = self._paused is not None and self._paused.all()
-            spent = 0.0 if idle else perf_counter() - self._resumed_at
-            self.journal.seconds.append(spent / self._size)
+            active = np.ones(self._size, bool) if self._idle is None else ~self._idle
+            each = (perf_counter() - self._resumed_at) / max(active.sum(), 1)
+            self.journal.seconds.append(each * active if self._size > 1 else each * active[0])
         if self._judged:
-            late = (await self._consult()).late
-            self._late = late if late.any() else None
+            verdict = await self._consult()
+            self._late = verdict.late if verdict.late.any() else None
+            self._busy = verdict.busy if verdict.busy.any() else None
 
     async def _phase_of(self, signature: int, travel: Any, *arguments: Any) -> Any:
         self._log(signature)
@@ -281,15 +296,44 @@ class Block(Oracle, ABC):
 
     def _server_reply(self, tables: Sequence[Array], rows: Array) -> Message:
         """What the server sends back, given the clients' decoded values."""
-        means = [mean_of_rows(table, rows) for table in tables]
-        return messages.compose(
-            AVERAGE,
-            means,
-            1,
-            self._dtype,
-            self._codec,
-            lambda w: self._draw("server", np.zeros(1), w),
-        )
+        return self._from_server(AVERAGE, [mean_of_rows(table, rows) for table in tables])
+
+    def _from_server(self, kind: int, values: Sequence[Array]) -> Message:
+        def server_draws(width: int) -> Array:
+            return self._draw("server", np.zeros(1), width)
+
+        return messages.compose(kind, values, 1, self._dtype, self._codec, server_draws)
+
+    def _server_download(self, names: Sequence[str]) -> Message:
+        assert self._host is not None
+        return self._host.send(names, functools.partial(self._from_server, DOWNLOAD))
+
+    async def download(self, *names: str) -> Any:
+        self._require_server("download")
+        width, codec = self._shape[1], self._codec
+        size = codec.size(width, self._dtype) if codec else width * self._dtype.itemsize
+        layout = Layout.of(DOWNLOAD, [(width, "W", size)] * len(names))
+        sent = await self._phase_of(layout.signature, self._download, layout, names)
+        arrays = [
+            np.broadcast_to(row, self._shape).copy() for row in sent or [self.x0] * len(names)
+        ]
+        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+    async def upload(self, *values: Array | Compressed) -> None:
+        self._require_server("upload")
+        message = self._compose(UPLOAD, values, self._size)
+        await self._phase_of(message.layout.signature, self._upload, message)
+        if self._late is not None:  # The server did not count these, so their clients do not.
+            late_clients = self._routes.visits(self.round)[1].senders[self._late]
+            self._unheard = self._unheard | np.isin(self.ids, late_clients)
+
+    def _require_server(self, action: str) -> None:
+        if not self._stage.has_server:
+            raise TypeError(f"{action}() needs a subclass of gossipnet.ServerAlgorithm")
+
+    def _counted_clients(self) -> Array:
+        up = self._routes.visits(self.round)[1]
+        return up.senders[in_time(up, self._late)]
 
     async def total(self, values: Array) -> Array:
         rows = messages.as_rows(values, self._size, np.float64)
@@ -303,6 +347,8 @@ class Block(Oracle, ABC):
             if len(column) not in (1, self._size):
                 raise ValueError(f"record({name}=...) takes one number per agent")
             self._recorded[name] = np.broadcast_to(column, self._size).copy()
+            if self._idle is not None:
+                self._recorded[name][self._idle] = np.nan
 
     @property
     def degree(self) -> Array:

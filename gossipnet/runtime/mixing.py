@@ -47,9 +47,10 @@ def combiner(dtype: str) -> Any:
     return njit(cache=True, nogil=True)(_combine).compile(signature)
 
 
-def mean_of_rows(table: Array, rows: Array) -> Array:
+def mean_of_rows(table: Array, rows: Array, weights: Array | None = None) -> Array:
     """Shape (1, width). With no rows it is zero, and nobody is waiting for it."""
+    weights = np.ones(len(rows)) if weights is None else weights
     out = np.empty((1, table.shape[1]), table.dtype)
-    bounds, ones = np.array([0, len(rows)], np.int64), np.ones(len(rows))
-    combiner(table.dtype.name)(bounds, rows.astype(np.int64), ones, table, 0, out)
-    return out / max(len(rows), 1)
+    bounds = np.array([0, len(rows)], np.int64)
+    combiner(table.dtype.name)(bounds, rows.astype(np.int64), weights, table, 0, out)
+    return out / (float(weights.sum()) or 1.0)

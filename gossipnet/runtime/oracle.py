@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gossipnet import draws
-from gossipnet.agent import Array, Sample, Sizes
+from gossipnet.agent import Array, Sample, ServerAlgorithm, Sizes
 from gossipnet.limits import MAX_BATCH
 from gossipnet.problems.base import Problem
+from gossipnet.runtime.fields import FieldGuard
 from gossipnet.runtime.spec import Job, Setting
 
 _PURPOSES = ("sample", "own", "common", "codec", "server")
@@ -25,6 +26,13 @@ class Stage:
 
     def __post_init__(self) -> None:
         self.algorithm = self.job.build_algorithm()
+        self.fields = FieldGuard(self.algorithm)
+        self.has_server = isinstance(self.algorithm, ServerAlgorithm)
+        if self.has_server:  # It weighs its clients itself.
+            self.problem = self.problem.unweighted()
+        faults = self.setting.faults
+        self.can_idle = faults.can_idle or (self.has_server and faults.can_lose)
+        self.read_compute_time = False
         self.codec = self.job.build_codec()
         self.routes = self.setting.routes(self.job.trial)
         self.streams = {p: draws.stream(self.setting.seed, self.job.trial, p) for p in _PURPOSES}
@@ -50,7 +58,6 @@ class Oracle:
         self.n, self.lam = stage.setting.n, stage.setting.topology.lam
         self.ids = np.arange(agents.start, agents.stop)
         self.x0 = stage.x0(self._size)
-        self.compute_time = stage.setting.network.agents["compute"][self._rows, None].copy()
         self.noise = stage.setting.problem["noise"][self._rows, None].copy()
         self.round = 0
         self._dtype, self._shape = self.x0.dtype, self.x0.shape
@@ -59,7 +66,14 @@ class Oracle:
         self._drawn: dict[str, int] = {}
         self._spent: Any = 0
         """Samples since the last phase: a number while it is the same for the whole block."""
+        self._idle: Array | None = None
+        """The rows that sit this round out, if any do. Their samples are empty."""
         self._set_batch_sizes(np.ones((self._size, 1), np.int64))
+
+    @property
+    def compute_time(self) -> Array:
+        self._stage.read_compute_time = True
+        return self._stage.setting.network.agents["compute"][self._rows, None].copy()
 
     def _set_batch_sizes(self, sizes: Array) -> None:
         self._usual_sizes = self._checked_sizes(sizes)
@@ -94,6 +108,8 @@ class Oracle:
         usual = sizes is None or sizes is self.batch_sizes
         self._next_sample += 1
         checked = self._usual_sizes if usual else self._checked_sizes(sizes)
+        if self._idle is not None:
+            checked = checked * ~self._idle
         return Sample(self._sample_stream, self._next_sample - 1, checked)
 
     def gradient(self, x: Array, sample: Sample | None = None) -> Array:
@@ -101,9 +117,13 @@ class Oracle:
             sample = self.sample()
         elif not isinstance(sample, Sample) or len(sample.sizes) != self._size:
             raise TypeError("the second argument of gradient() comes from agent.sample()")
-        usual = sample.sizes is self._usual_sizes
-        self._spent = self._spent + (self._usual_cost if usual else self._cost(sample.sizes))
+        self._charge(sample, 1)
         return self._problem.gradient(self._first, self._model(x), sample)
+
+    def _charge(self, sample: Sample, times: int) -> None:
+        usual = sample.sizes is self._usual_sizes
+        cost = self._usual_cost if usual else self._cost(sample.sizes)
+        self._spent = self._spent + times * cost
 
     def descend(
         self, x: Array, step_size: float, steps: int, correction: Array | None = None
@@ -112,7 +132,7 @@ class Oracle:
             return self._model(x).copy()
         sample = self.sample()
         self._next_sample += steps - 1
-        self._spent = self._spent + steps * self._usual_cost
+        self._charge(sample, steps)
         drift = self._stage.no_correction if correction is None else self._model(correction)
         return self._problem.descend(self._first, self._model(x), sample, step_size, steps, drift)
 

@@ -1,15 +1,17 @@
 """Joining what blocks and workers did into one report, and splitting snapshots again."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gossipnet.agent import Array
-from gossipnet.errors import RunError
+from gossipnet.errors import RunError, warning_texts
 from gossipnet.network import frames
 from gossipnet.problems.base import Plain
 from gossipnet.runtime.block import Block
+from gossipnet.runtime.oracle import Stage
 from gossipnet.runtime.spec import Report, Snapshot, Span
 
 
@@ -58,31 +60,47 @@ def work_of(blocks: Sequence[Block], phases: slice) -> tuple[Array, Array | None
     return _per_agent(blocks, "samples", phases, np.int64), seconds
 
 
-def report(blocks: Sequence[Block], span: Span, began: float) -> Report:
+def report(
+    stage: Stage, blocks: Sequence[Block], span: Span, began: float, caught: list[Any]
+) -> Report:
+    stage.fields.check(span.last)
     _, signatures = phases_of(blocks, span.first)
-    first, x0 = blocks[0].agents.start, blocks[0].x0
-    shape = (len(blocks[0].journal.models), blocks[-1].agents.stop - first)
-    models = np.empty((*shape, x0.shape[1]), x0.dtype)
+    return Report(
+        blocks[0].agents.start,
+        np.array(signatures, np.int64),
+        *work_of(blocks, slice(None)),
+        _models(blocks),
+        _recorded(blocks),
+        np.array(blocks[-1].journal.finished_at) - began,
+        None,
+        [block.snapshot() for block in blocks] if span.snapshot else None,
+        stage.read_compute_time,
+        warning_texts(caught),
+    )
+
+
+def _models(blocks: Sequence[Block]) -> Array:
+    x0, evaluations = blocks[0].x0, len(blocks[0].journal.models)
+    sizes = [len(block.journal.models[0]) if evaluations else 0 for block in blocks]
+    models = np.empty((evaluations, sum(sizes), x0.shape[1]), x0.dtype)
+    for block, size, stop in zip(blocks, sizes, itertools.accumulate(sizes), strict=True):
+        if size:
+            models[:, stop - size : stop] = block.journal.models
+    return models
+
+
+def _recorded(blocks: Sequence[Block]) -> dict[str, Array]:
+    first = blocks[0].agents.start
+    shape = (len(blocks[0].journal.recorded), blocks[-1].agents.stop - first)
     recorded: dict[str, Array] = {}
     for block in blocks:
         rows = slice(block.agents.start - first, block.agents.stop - first)
-        if block.journal.models:
-            models[:, rows] = block.journal.models
         for evaluation, metrics in enumerate(block.journal.recorded):
             for name, values in metrics.items():
                 if name not in recorded:
                     recorded[name] = np.full(shape, np.nan)
                 recorded[name][evaluation, rows] = values
-    return Report(
-        first,
-        np.array(signatures, np.int64),
-        *work_of(blocks, slice(None)),
-        models,
-        recorded,
-        np.array(blocks[-1].journal.finished_at) - began,
-        None,
-        [block.snapshot() for block in blocks] if span.snapshot else None,
-    )
+    return recorded
 
 
 def side_by_side(arrays: Sequence[Any]) -> Any:
@@ -101,15 +119,20 @@ def merge(reports: Sequence[Report], first_round: int) -> Report:
         side_by_side([r.seconds for r in reports]),
         side_by_side([r.models for r in reports]),
         {
-            name: side_by_side(
-                [r.recorded.get(name, np.full(r.models.shape[:2], np.nan)) for r in reports]
-            )
+            name: side_by_side([_recorded_or_nan(r, name) for r in reports])
             for name in dict.fromkeys(name for r in reports for name in r.recorded)
         },
         np.max([r.finished_after for r in reports], axis=0),
         np.sum(latencies, axis=0) if latencies else None,
         [block for r in reports for block in r.snapshot or []] or None,
+        any(r.read_compute_time for r in reports),
+        list(dict.fromkeys(text for r in reports for text in r.warnings)),
     )
+
+
+def _recorded_or_nan(report: Report, name: str) -> Array:
+    shape = (len(report.models) + 1, report.samples.shape[1])
+    return report.recorded.get(name, np.full(shape, np.nan))
 
 
 def regroup(snapshot: Snapshot | None, groups: Sequence[range]) -> Sequence[Plain | None]:
@@ -122,7 +145,8 @@ def regroup(snapshot: Snapshot | None, groups: Sequence[range]) -> Sequence[Plai
     return [
         {
             "size": len(group),
-            "dtypes": snapshot[0].get("dtypes", {}),
+            "dtypes": snapshot[0]["dtypes"],
+            "server": snapshot[0].get("server") if group.start == 0 else None,
             "batch_sizes": sizes[group.start : group.stop],
             "state": {
                 name: value[group.start : group.stop] if isinstance(value, np.ndarray) else value

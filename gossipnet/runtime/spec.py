@@ -1,6 +1,6 @@
 """What a runtime is asked to do, and what it answers. All of it is plain data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -19,7 +19,8 @@ from gossipnet.problems.rows import Rows
 from gossipnet.topology import Topology
 
 Snapshot = list[Plain]
-"""Every block's `size`, `batch_sizes` and `state`, in the order of the agents."""
+"""Every block's `size`, `batch_sizes` and `state`, in the order of the agents. The first also has
+the state of the `server`, if there is one."""
 Judge = Callable[[Trace], Verdict]
 
 
@@ -107,19 +108,15 @@ class Span(NamedTuple):
 
     first: int
     last: int
-    evaluate_every: int
-    final: bool = False
-    """Evaluate the last round in any case."""
+    evaluated: Sequence[int] = ()
+    """The rounds whose models are wanted. A span of no rounds can ask for those it starts from."""
     again: bool = False
     """Start from where the previous span started."""
     snapshot: bool = False
     origin: float | None = None
     """For real-time pacing, the wall time of emulated time 0."""
-
-    def evaluated(self) -> list[int]:
-        every = self.evaluate_every
-        regular = list(range(self.first + -self.first % every, self.last + 1, every))
-        return regular + ([self.last] if self.final and self.last % every else [])
+    busy: Array | None = None
+    """Under a deadline, the agents that miss the first round."""
 
 
 class Report(NamedTuple):
@@ -130,14 +127,16 @@ class Report(NamedTuple):
     samples: Array
     seconds: Array | None
     models: Array
-    """(evaluated rounds, agents, d)."""
+    """(evaluated rounds, agents, d). Where a server holds the model, it is the only agent."""
     recorded: dict[str, Array]
-    """Each (evaluated rounds, agents), NaN where an agent recorded nothing."""
+    """A row per evaluated round and one for the last; NaN where an agent recorded nothing."""
     finished_after: Array
     """Wall seconds from the span's start to the end of each round."""
     latencies: Array | None
     """Under pacing, (rounds, 2): the sum of measured latencies, and their number."""
     snapshot: Snapshot | None
+    read_compute_time: bool
+    warnings: list[str]
 
 
 class WorkersLost(RunError):

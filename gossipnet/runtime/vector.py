@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gossipnet.agent import Array
-from gossipnet.errors import RunError
+from gossipnet.errors import RunError, noting_warnings
 from gossipnet.network.meter import Verdict
 from gossipnet.network.routes import Mixing, served
 from gossipnet.network.trace import Trace
@@ -90,6 +90,24 @@ class VectorBlock(Block):
 
         return await self._meet(message.values, serve)
 
+    async def _download(self, layout: Layout, names: Sequence[str]) -> Sequence[Array]:
+        return await self._meet_at_server(None, lambda _: self._server_download(names).values)
+
+    async def _upload(self, message: Message) -> None:
+        def receive(sent: list[Sequence[Array]]) -> None:
+            assert self._host is not None
+            tables = [np.concatenate(column) for column in zip(*sent, strict=True)]
+            clients = self._counted_clients()
+            self._host.receive(self.round, tables, clients, clients)
+
+        await self._meet_at_server(message.values, receive)
+
+    async def _meet_at_server(self, item: Any, serve: Callable[[list[Any]], Any]) -> Any:
+        """The server's part is played by the first block, so that an error in it is traced."""
+        items = await self._meet(item, list)
+        result = serve(items) if self._host else None
+        return await self._meet(result, lambda results: results[0])
+
     async def _total(self, layout: Layout, values: Array) -> Array:
         def add_up(sent: list[Array]) -> Array:
             sums = np.concatenate(sent)
@@ -123,7 +141,8 @@ class VectorEngine:
         if setting is not self._setting:
             self._setting, self._problem = setting, build_problem(setting.problem)
         stage, count = Stage(setting, self._problem, job), setting.n
-        if stage.algorithm.is_rowwise():
+        self._stage = stage
+        if stage.algorithm.is_rowwise() and not _needs_single_agents(stage, snapshot):
             size = self._block_size or max(1, BLOCK_BYTES // self._problem.x0.nbytes)
             count = math.ceil(setting.n / size)
             heavy = setting.n * gradient_seconds(setting, job) > _CHEAPEST_THREADED_STAGE
@@ -154,7 +173,7 @@ class VectorEngine:
         ]
         answer, stages = None, 1
         try:
-            with collector_paused(len(players)):
+            with collector_paused(len(players)), noting_warnings() as warnings:
                 while meetings := self._run_stage(shares, answer, span.first):
                     answer = meetings[0].combine([meeting.item for meeting in meetings])
                     stages += 1
@@ -162,12 +181,21 @@ class VectorEngine:
             for player in players:
                 if not player.cr_running:  # type: ignore[attr-defined]
                     player.close()
-        if span.first > 1:
+        if span.last >= span.first > 1:
             elapsed = perf_counter() - began
             self._round_times[threads].append(elapsed / (span.last - span.first + 1))
             del self._round_times[threads][:-4]
             self._may_thread &= threads > 1 or elapsed / stages > _CHEAPEST_THREADED_STAGE
-        return reports.report(self._blocks, span, began)
+        report = reports.report(self._stage, self._blocks, span, began, warnings)
+        if span.first == span.last == 0:
+            self._regroup_if_needed()
+        return report
+
+    def _regroup_if_needed(self) -> None:
+        setting = self._stage.setting
+        snapshot = [block.snapshot() for block in self._blocks]
+        if len(snapshot) < setting.n and _needs_single_agents(self._stage, snapshot):
+            self.open(setting, self._stage.job, snapshot)
 
     def _choose_threads(self) -> int:
         """Threads help when kernels hold the time and hurt when Python does, so try both."""
@@ -197,6 +225,14 @@ class VectorEngine:
     def close(self) -> None:
         self._pool.shutdown(wait=False)
         self._blocks = []
+
+
+def _needs_single_agents(stage: Stage, snapshot: Snapshot | None) -> bool:
+    """A block shares the plain numbers of its state, but an idle agent must keep its own."""
+    if snapshot is None or not stage.can_idle:
+        return False
+    values = [value for block in snapshot for value in block["state"].values()]
+    return not all(isinstance(value, np.ndarray) for value in values)
 
 
 def _resume(players: list[Any], answer: Any) -> list[Any]:

@@ -2,9 +2,6 @@
 
 import contextlib
 import platform
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,9 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from gossipnet import __version__
 from gossipnet.errors import RunError
-from gossipnet.problems.base import Plain
-from gossipnet.results.reader import Results
-from gossipnet.results.writer import Writer
+from gossipnet.results import Results
+from gossipnet.store.folder import Folder, Scratch, defaults_in
+from gossipnet.store.records import Header
+from gossipnet.store.writer import Writer
 from gossipnet.study.driver import Driver, Observer
 from gossipnet.study.engines import Options, Venue
 from gossipnet.study.plan import Plan, blaming, make_plan
@@ -48,18 +46,19 @@ def run(
     loaded = Scenario.of(scenario)
     with blaming(loaded.origin):
         changed = loaded.with_values(set or {})
-    results = carry_out(make_plan(changed), chosen, out, resume, progress)
+    results = carry_out(plan_for(changed, out, resume), chosen, out, resume, progress)
     if report or (report is None and out is not None):
         results.report()
     return results
 
 
-class _Scratch:
-    """A temporary folder that lasts as long as this object."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="gossipnet-"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+def plan_for(scenario: Scenario, out: str | Path | None, resume: bool) -> Plan:
+    """A folder that is resumed keeps the defaults that it was begun with."""
+    defaults = defaults_in(Path(out).expanduser()) if resume and out is not None else {}
+    unset = {key: value for key, value in defaults.items() if key not in scenario.tables}
+    plan = make_plan(scenario.replacing(**unset))
+    plan.defaults = defaults
+    return plan
 
 
 def carry_out(
@@ -70,14 +69,15 @@ def carry_out(
     progress: bool = False,
 ) -> Results:
     venue = Venue(plan, options)
-    scratch = _Scratch() if out is None else None
+    scratch = Scratch() if out is None else None
     folder = scratch.path if scratch else Path(str(out)).expanduser()
     # One BLAS thread, as in workers: a user's numpy code then gives the same bits everywhere.
     with threadpool_limits(1, "blas") if plan.references() else contextlib.nullcontext():
         venue.check()
         engine = None if venue.pool_at_once else venue.engine()
         try:
-            writer = Writer(folder, _header(plan, options), resume, durable=scratch is None)
+            chosen = [point.chosen_keys() for point in plan.points]
+            writer = Writer(folder, _header(plan, options), chosen, resume, durable=scratch is None)
         except BaseException:
             if engine is not None:
                 engine.close()
@@ -88,31 +88,30 @@ def carry_out(
                     writer.add_surroundings(point.number, point.world.surroundings())
                 Driver(venue, writer, observe).drive(engine)
         except RunError as error:
-            error.results = Results(folder, scratch)
+            error.results = Results(Folder(folder, scratch))
             raise
-    return Results(folder, scratch)
+    return Results(Folder(folder, scratch))
 
 
-def _header(plan: Plan, options: Options) -> Plain:
+def _header(plan: Plan, options: Options) -> Header:
     import scipy
     import zmq
 
-    points = [point.record() for point in plan.points]
     libraries = {module.__name__: module.__version__ for module in (np, numba, scipy, zmq)}
-    return {
-        "name": plan.scenario.name,
-        "libraries": {"gossipnet": __version__, "python": platform.python_version()} | libraries,
-        "options": options.model_dump(include={"runtime", "workers", "jobs", "realtime"}),
-        "scenario": points[0]["scenario"],
-        "points": points,
-        "runs": [run.record() for run in plan.runs],
-    }
+    return Header(
+        name=plan.scenario.name,
+        libraries={"gossipnet": __version__, "python": platform.python_version()} | libraries,
+        options=options.model_dump(include={"runtime", "workers", "jobs", "realtime"}),
+        defaults=plan.defaults,
+        points=[point.record() for point in plan.points],
+        runs=[run.record() for run in plan.runs],
+    )
 
 
 @contextlib.contextmanager
 def _progress_bar(wanted: bool) -> Iterator[Observer]:
     if not wanted:
-        yield lambda label, done, total: None
+        yield lambda label, share: None
         return
     from rich import progress
     from rich.console import Console
@@ -135,6 +134,4 @@ def _progress_bar(wanted: bool) -> Iterator[Observer]:
         disable=not console.is_terminal,
     ) as bar:
         task = bar.add_task("starting", total=None)
-        yield lambda label, done, total: bar.update(
-            task, description=label, completed=done, total=total
-        )
+        yield lambda label, share: bar.update(task, description=label, completed=share, total=1)

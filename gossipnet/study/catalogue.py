@@ -34,7 +34,7 @@ def _traffic(name: str, **fields: Any) -> tuple[float, float]:
     )
     (run,) = make_plan(scenario).runs
     world = run.point.world
-    dry = dry_run(world.setting, world.objective.problem, np.ones(3), run.job, 40)
+    dry = dry_run(world.setting, world.objective.problem, np.ones(3), run.job)
     return round(dry.payload_bytes / (8 * _WIDTH), 1), round(dry.phases)
 
 

@@ -6,29 +6,27 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from gossipnet.errors import RunError
-from gossipnet.results.folder import Progress
-from gossipnet.results.writer import Writer
 from gossipnet.runtime.actors.protocol import Software
 from gossipnet.runtime.spec import Engine
+from gossipnet.store.records import Progress
+from gossipnet.store.writer import Writer
 from gossipnet.study.engines import Venue
 from gossipnet.study.plan import PlannedRun
 from gossipnet.study.pool import ISOLATED, make_request, read_answer
-from gossipnet.study.run import Brief, Run
+from gossipnet.study.run import Run
 
 FLUSH_SECONDS = 0.4
 _POOL_PAYS_AFTER = 4.0
-Observer = Callable[[str, int, int], None]
-"""Told the current run's label, the rounds done and the rounds in all."""
+Observer = Callable[[str, float], None]
+"""Told the current run's label, and the share of the study that is done."""
 
 
 class Driver:
     def __init__(self, venue: Venue, writer: Writer, observe: Observer) -> None:
         self._venue, self._writer, self._observe = venue, writer, observe
-        self._todo = deque(run for run in venue.plan.runs if not writer.is_finished(run.id))
-        self._left = {
-            run.id: run.point.table.rounds - writer.round_of(run.id) for run in self._todo
-        }
-        self._rounds_left = self._rounds = sum(self._left.values())
+        self._todo = deque(run for run in venue.plan.runs if not writer.runs[run.id].finished)
+        self._shares = {run.id: 0.0 for run in self._todo}
+        self._done = 0.0
         self._failures: list[str] = []
         self._deaths: Counter[str] = Counter()
         self._software, self._suspects = Software(), set[str]()
@@ -46,17 +44,14 @@ class Driver:
             count, runs = len(self._failures), len(self._venue.plan.runs)
             raise RunError(f"{count} of {runs} runs failed. The first: {self._failures[0]}")
 
-    def _brief(self, run: PlannedRun) -> Brief:
-        return run.point.brief(self._venue.options.realtime, self._venue.options.restarts)
-
     def _store(self, run: PlannedRun, progress: Progress) -> bool:
         """Whether the run goes on."""
         self._writer.add(run.id, progress)
         going = progress.status == "running"
-        left = run.point.table.rounds - progress.round if going else 0
-        self._rounds_left += left - self._left[run.id]
-        self._left[run.id] = left
-        self._observe(run.variant.label, self._rounds - self._rounds_left, self._rounds)
+        share = max(progress.share, self._shares[run.id]) if going else 1.0
+        self._done += (share - self._shares[run.id]) / len(self._shares)
+        self._shares[run.id] = share
+        self._observe(run.variant.label, self._done)
         if progress.status == "failed":
             trial = f", trial {run.trial}" if run.point.table.trials > 1 else ""
             where = "".join(f", {key} = {value}" for key, value in run.point.values.items())
@@ -70,14 +65,15 @@ class Driver:
         began, may_spread = time.perf_counter(), self._venue.pool_size() > 1
 
         def should_spread() -> bool:
-            elapsed, done = time.perf_counter() - began, self._rounds - self._rounds_left
-            long = elapsed > 1 and elapsed * self._rounds_left > _POOL_PAYS_AFTER * done
+            elapsed = time.perf_counter() - began
+            long = elapsed > 1 and elapsed * (1 - self._done) > _POOL_PAYS_AFTER * self._done
             return may_spread and len(self._todo) > 1 and long
 
         while self._todo and not should_spread():
             planned, going = self._todo[0], True
             world, saved = planned.point.world, self._writer.checkpoint_of(planned.id)
-            parts = world.setting, world.objective.problem, planned.job, self._brief(planned)
+            settings = planned.settings(self._venue.options.realtime, self._venue.options.restarts)
+            parts = world.setting, world.objective.problem, planned.job, settings
             run = Run(*parts, engine, saved, self._venue.threads)
             while going:
                 pausing = should_spread()
@@ -108,16 +104,18 @@ class Driver:
             runtime = ISOLATED
         self._suspects.discard(run.id)
         restarts = self._venue.options.restarts - self._deaths[run.id]
-        brief = self._brief(run)._replace(restarts=restarts)
+        settings = run.settings(self._venue.options.realtime, restarts)
         software = self._software.of(run.point.world.setting, run.job)
-        return make_request(runtime, run.job, brief, self._writer.checkpoint_of(run.id), software)
+        return make_request(
+            runtime, run.job, settings, self._writer.checkpoint_of(run.id), software
+        )
 
     def _after(self, run: PlannedRun, death: BaseException) -> Progress:
         """What becomes of a run whose process has died."""
         self._deaths[run.id] += 1
         self._suspects.add(run.id)
-        round, cause = self._writer.round_of(run.id), str(death).strip().rpartition("\n")[2]
+        round, cause = self._writer.runs[run.id].round, str(death).strip().rpartition("\n")[2]
         loss = f"lost its process after round {max(round, 0)}: {cause}"
         if self._deaths[run.id] > self._venue.options.restarts:
-            return Progress(round, "failed", loss)
-        return Progress(round, notes=[f"{loss}; went on from there"])
+            return Progress(round=round, status="failed", reason=loss)
+        return Progress(round=round, notes=[f"{loss}; went on from there"])

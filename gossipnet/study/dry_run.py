@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gossipnet.agent import Array
+from gossipnet.limits import MAX_ROUNDS
 from gossipnet.network import frames
 from gossipnet.network.meter import Columns, Meter
 from gossipnet.network.trace import Trace
 from gossipnet.problems.base import Problem
 from gossipnet.runtime.spec import Job, Setting, Span
 from gossipnet.runtime.vector import VectorEngine
+from gossipnet.study.deadlines import PhaseTally
+
+_MOST_VALUES = 5e6
 
 
 class DryRun(NamedTuple):
@@ -21,25 +25,43 @@ class DryRun(NamedTuple):
     payload_bytes: float
     """Per round, and to one neighbour or to the server."""
     batch_sizes: Array
+    starved_phase: int | None
+    """The first phase of a round in which a deadline lets no message through."""
+
+    def rounds_within(self, budgets: dict[str, float]) -> int | None:
+        """How many rounds like these the budgets pay for; None if they cost nothing."""
+        counts = [
+            int((budget * (1 + 1e-9) - self.costs[key][0]) / self.costs[key][1:].mean())
+            for key, budget in budgets.items()
+            if self.costs[key][1:].any()
+        ]
+        return int(np.clip(min(counts), 1, MAX_ROUNDS)) if counts else None
 
 
-def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job, rounds: int) -> DryRun:
+def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job) -> DryRun:
+    rounds = int(np.clip(_MOST_VALUES / (setting.n * problem.x0.size), 2, 50))
     spec = {
         "kind": "noise-only",
         "x0": problem.x0,
         "shard_sizes": problem.shard_sizes,
         "noise": sigmas,
+        "weights": setting.problem["weights"],
     }
     engine = VectorEngine()
     engine.open(dataclasses.replace(setting, problem=spec), job, None)
-    report = engine.advance(Span(0, rounds, rounds + 1, snapshot=True), None)
+    meter = Meter.restore(setting.network, setting.routes(0), 0, None)
+    tally = PhaseTally(meter.copy().judge)
+    judge = tally if setting.faults.deadline else None
+    start = engine.advance(Span(0, 0), judge)
+    report = engine.advance(Span(1, rounds, snapshot=True), judge)
     engine.close()
-    trace = Trace(0, report.signatures, report.samples, report.seconds)
-    costs = Meter.restore(setting.network, setting.routes(0), 0, None).cost_of_rounds(trace)
-    later = report.signatures[trace.rounds > 0]
-    kinds = frames.kind_of(later)
+    parts = [
+        meter.cost_of_rounds(Trace(first, part.signatures, part.samples, part.seconds))
+        for first, part in enumerate((start, report))
+    ]
+    costs = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    kinds = frames.kind_of(report.signatures)
     phases = (kinds != frames.END).sum() + (kinds == frames.AVERAGE).sum()
     sizes = np.concatenate([block["batch_sizes"] for block in report.snapshot or []])
-    return DryRun(
-        costs, float(phases / rounds), float(frames.payload_of(later).sum() / rounds), sizes
-    )
+    payload = frames.payload_of(report.signatures[kinds != frames.DOWNLOAD]).sum()
+    return DryRun(costs, float(phases / rounds), float(payload / rounds), sizes, tally.starved())

@@ -100,7 +100,7 @@ class Venue:
 
             # Users' code gets a process of its own, which can crash or be killed safely.
             in_thread = options.workers is None and not self._references
-            rounds = sum(run.point.table.rounds for run in self.plan.runs) // self.pool_size()
+            rounds = self.plan.rough_rounds() // self.pool_size()
             placement = LocalPlacement(options.workers, in_thread, self._handed(), rounds)
         return Coordinator(placement, options.timeout, options.join_timeout)
 

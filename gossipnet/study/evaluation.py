@@ -1,17 +1,69 @@
 """The error columns of metrics.csv. Evaluation is never charged to a run."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
+from gossipnet import verdict
 from gossipnet.agent import Array
+from gossipnet.errors import RunError
 from gossipnet.network.meter import Columns
 from gossipnet.problems.base import Problem
 from gossipnet.problems.linear import LinearProblem
+from gossipnet.store.records import COSTS
 
+BASIC_ERRORS = ("loss", "grad_norm_sq", "consensus_error")
 _CACHED_MODEL_BYTES = 2**18
 _LARGE_DATA = 2**22
+
+
+class Evaluation(NamedTuple):
+    """When a run is evaluated, and against what."""
+
+    every: int | None
+    """None for the standard rounds."""
+    optimum: Array | None
+    least_loss: float | None
+    own_models: bool
+    """Whether the agents' models are scored on the data too, and not only their mean."""
+    smoothness: float | None
+    """L, if `stationarity` is wanted."""
+
+    def rounds(self, first: int, last: int) -> list[int]:
+        """The regular evaluations among these rounds."""
+        if self.every is not None:
+            return list(range(first + -first % self.every, last + 1, self.every))
+        standard = verdict.standard_rounds()
+        return standard[(standard >= first) & (standard <= last)].tolist()
+
+    def split(self, metrics: Columns) -> tuple[Columns, Columns]:
+        """The regular rows, and the last one if it is there only because the run ends."""
+        if not metrics or self.rounds(int(metrics["round"][-1]), int(metrics["round"][-1])):
+            return metrics, {}
+        regular = {name: values[:-1] for name, values in metrics.items() if len(values) > 1}
+        return regular, {name: values[-1:] for name, values in metrics.items()}
+
+
+def metric_rows(
+    problem: Problem,
+    models: Array,
+    evaluation: Evaluation,
+    spent: Columns,
+    recorded: Columns,
+    threads: int,
+) -> Columns:
+    """Rows of metrics.csv, with its columns in their order. Wall time is still to be set."""
+    errors = evaluate(problem, models, evaluation, threads)
+    rows = {"round": spent["round"]} | {key: errors.pop(key) for key in BASIC_ERRORS}
+    rows |= {key: spent[key] for key in COSTS} | {"wall_s": np.zeros(len(models))} | errors
+    for name, values in recorded.items():
+        if name in rows or name in ("algorithm", "trial", "run"):
+            raise RunError(f"record({name}=...): metrics.csv already has a column {name}")
+        if not np.isnan(values).all():
+            rows[name] = values
+    return rows
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc"})
@@ -41,14 +93,9 @@ def _spread(models: Array, optimum: Array, means: Array, errors: Array) -> None:
                 errors[2, e] = max(errors[2, e], distance)
 
 
-def evaluate(
-    problem: Problem,
-    models: Array,
-    optimum: Array | None,
-    least_loss: float | None,
-    threads: int = 1,
-) -> Columns:
+def evaluate(problem: Problem, models: Array, evaluation: Evaluation, threads: int = 1) -> Columns:
     """A value per column for each (n, d) slice of `models`."""
+    _, optimum, least_loss, own_models, smoothness = evaluation
     means, errors = np.zeros((len(models), models.shape[2])), np.zeros((3, len(models)))
     _spread(
         np.require(models, requirements=["C", "W"]),
@@ -57,17 +104,20 @@ def evaluate(
         errors,
     )
 
-    def at(batch: Array) -> Columns:
-        with np.errstate(all="ignore"):
-            losses, gradients, more = problem.objective(batch)
-            slopes = np.square(gradients, dtype=float).sum(1)
-            return {"loss": losses, "grad_norm_sq": slopes} | more | problem.test_metrics(batch)
+    @np.errstate(all="ignore")
+    def at(places: Array) -> Columns:
+        batch = means[places].astype(problem.x0.dtype)
+        losses, gradients, more = problem.objective(batch)
+        slopes = np.square(gradients, dtype=float).sum(1)
+        found = {"loss": losses, "grad_norm_sq": slopes} | more | problem.test_metrics(batch)
+        if own_models:
+            found |= _agents_own_scores(problem, models[places], batch, found)
+        return found
 
     large = problem.shard_sizes.sum() * problem.x0.size * len(means) > _LARGE_DATA
     threads = min(threads, len(means)) if large and isinstance(problem, LinearProblem) else 1
     count = min(len(means), max(threads, means.nbytes // _CACHED_MODEL_BYTES))
-    with np.errstate(all="ignore"):
-        batches = np.array_split(means.astype(problem.x0.dtype), count)
+    batches = np.array_split(np.arange(len(means)), count)
     if threads > 1:
         with ThreadPoolExecutor(threads) as pool:
             parts = list(pool.map(at, batches))
@@ -75,7 +125,23 @@ def evaluate(
         parts = [at(batch) for batch in batches]
     columns = {key: np.concatenate([part[key] for part in parts]).astype(float) for key in parts[0]}
     columns["consensus_error"] = errors[0]
+    if smoothness is not None:
+        with np.errstate(all="ignore"):
+            columns["stationarity"] = columns["grad_norm_sq"] + smoothness**2 * errors[0]
     if least_loss is not None:
         columns["suboptimality"] = columns["loss"] - least_loss
         columns["distance_sq"], columns["worst_distance_sq"] = errors[1], errors[2]
     return columns
+
+
+def _agents_own_scores(problem: Problem, models: Array, means: Array, at_means: Columns) -> Columns:
+    """The means over agents of what `at_means` has for their mean model."""
+    names = ["loss", "accuracy", "test_accuracy"]
+    own = {name: at_means[name].astype(float) for name in names if name in at_means}
+    for row in range(len(models) if models.shape[1] > 1 else 0):
+        for name, difference in problem.agents_less_mean(models[row], means[row : row + 1]).items():
+            own[name][row] += difference
+    return {
+        f"agent_{name}": values if name == "loss" else values.clip(0, 1)
+        for name, values in own.items()
+    }

@@ -7,14 +7,12 @@ import numpy as np
 
 from gossipnet.algorithms.allocation import estimator_variance
 from gossipnet.algorithms.theory import sigma_means
-from gossipnet.results.wording import amount
-from gossipnet.study.dry_run import dry_run
+from gossipnet.analysis.wording import amount
 from gossipnet.study.plan import Point, Variant, blaming, make_plan, run_memory
 from gossipnet.study.scenario import Scenario
 
 Section = tuple[str, dict[str, Any]]
 _MOST_POINTS = 12
-_DRY_RUN_VALUES = 5e6
 
 
 def inspect_scenario(scenario: Scenario) -> Iterator[Section]:
@@ -75,9 +73,10 @@ def _problem(point: Point) -> dict[str, Any]:
 
 
 def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
-    setting, problem = point.world.setting, point.world.objective.problem
-    rounds = int(np.clip(_DRY_RUN_VALUES / (setting.n * problem.x0.size), 2, 50))
-    dry = dry_run(setting, problem, point.estimates.sigmas, variant.job, rounds)
+    dry = point.dry_run(variant)
+    rounds = point.expected_rounds(variant)
+    if paid_for := dry.rounds_within(point.table.stop.budgets()):
+        rounds = min(rounds, paid_for)
     facts = {
         k: v for k, v in variant.record().items() if v is not None and k not in ("name", "label")
     }
@@ -85,10 +84,11 @@ def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
         facts["batches"] = f"{dry.batch_sizes.min():,} to {dry.batch_sizes.max():,} rows"
         variance = estimator_variance(point.estimates.sigmas, dry.batch_sizes)
         facts["variance of the agents' mean gradient"] = variance
+    facts["expected rounds"] = rounds
     facts["phases a round"] = dry.phases
     for column, name in {"samples": "samples", "wire_bytes": "bytes", "emulated_s": "time"}.items():
         start, each = float(dry.costs[column][0]), float(dry.costs[column][1:].mean())
-        total = amount(column, start + each * point.table.rounds)
+        total = amount(column, start + each * rounds)
         facts[f"expected {name}"] = f"{amount(column, each)} a round, {total} in all"
     if variant.preset is not None:
         facts |= {"the theorem's rounds": variant.preset.rounds} | variant.preset.terms

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gossipnet.agent import Algorithm, Condition
+from gossipnet.agent import Algorithm, Condition, GraphFacts
 from gossipnet.algorithms import METHODS, find_method
 from gossipnet.errors import InputError
 from gossipnet.network.codecs import Codec
@@ -12,7 +12,7 @@ from gossipnet.runtime.vector import VectorEngine
 _TRIAL_ROUNDS = 3
 
 
-def unmet(method: Algorithm | type[Algorithm], setting: Setting, codec: Codec | None) -> list[str]:
+def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]:
     """Why the method's results could not be trusted here; empty if they can."""
     topology, demands = setting.topology, setting.faults.conditions()
     balanced = topology.doubly_stochastic and not demands
@@ -27,7 +27,7 @@ def unmet(method: Algorithm | type[Algorithm], setting: Setting, codec: Codec | 
         )
     if codec is not None:
         demands[codec.condition] = f"its codec is {type(codec).__name__}"
-    tolerated = method.tolerated() if isinstance(method, Algorithm) else method.tolerates
+    tolerated = method.tolerated()
     reasons = [
         f"does not tolerate {condition} ({cause})"
         for condition, cause in demands.items()
@@ -35,11 +35,14 @@ def unmet(method: Algorithm | type[Algorithm], setting: Setting, codec: Codec | 
     ]
     if method.needs_tree and not topology.is_tree:
         reasons.append("needs a fixed tree, such as the graphs path, star and tree")
+    facts = topology.lam, topology.smallest_eigenvalue, topology.directed
+    if not reasons:
+        reasons += filter(None, [method.objection(GraphFacts(*facts, setting.faults.longest_gap))])
     return reasons
 
 
 def refusal(reasons: list[str], setting: Setting, codec: Codec | None) -> InputError:
-    fitting = [name for name in METHODS if not unmet(find_method(name), setting, codec)]
+    fitting = [name for name in METHODS if not unmet(_with_defaults(name, setting), setting, codec)]
     others = (
         f"These methods would do: {', '.join(fitting)}" if fitting else "No built-in method does"
     )
@@ -48,13 +51,22 @@ def refusal(reasons: list[str], setting: Setting, codec: Codec | None) -> InputE
     )
 
 
+def _with_defaults(name: str, setting: Setting) -> Algorithm:
+    method = find_method(name)
+    given = {"step_size": 1.0} if "step_size" in method.model_fields else {}
+    return method.parse(given | method.parse(given).derived(setting.n, setting.topology.lam, 1))
+
+
 def check_rowwise(setting: Setting, job: Job) -> None:
     """Play a few rounds in blocks and agent by agent: a rowwise algorithm cannot tell."""
     models = []
     for block_size in (1, setting.n):
         engine = VectorEngine(block_size=block_size)
         engine.open(setting, job, None)
-        models.append(engine.advance(Span(0, _TRIAL_ROUNDS, 1), None).models)
+        engine.advance(Span(0, 0), None)
+        models.append(
+            engine.advance(Span(1, _TRIAL_ROUNDS, range(1, _TRIAL_ROUNDS + 1)), None).models
+        )
         engine.close()
     scale = np.abs(models[0]).max(initial=0, where=np.isfinite(models[0]))
     tolerance = np.finfo(models[0].dtype).eps ** 0.7 * scale

@@ -10,19 +10,28 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from gossipnet import plugins
 from gossipnet.agent import Algorithm
-from gossipnet.algorithms import METHODS
-from gossipnet.errors import InputError, unknown
+from gossipnet.algorithms import METHODS, theory
+from gossipnet.algorithms.allocation import needs_probe
+from gossipnet.errors import InputError, RunError, unknown
 from gossipnet.limits import MAX_FRAME_BYTES, MAX_RUNS, require_memory
 from gossipnet.network.codecs import CODECS, Codec
 from gossipnet.problems.base import Plain
 from gossipnet.runtime.spec import Job, find_class
+from gossipnet.store.records import PointRecord, RunRecord
 from gossipnet.study import pairing
-from gossipnet.study.run import Brief
-from gossipnet.study.scenario import ENTRY_KEYS, Scenario, label_of, shown
-from gossipnet.study.tables import ScenarioTable
-from gossipnet.study.world import Workshop, World, resolved
+from gossipnet.study.constants import Estimates
+from gossipnet.study.dry_run import DryRun, dry_run
+from gossipnet.study.evaluation import Evaluation
+from gossipnet.study.run import RunSettings
+from gossipnet.study.scenario import Scenario, hyperparameters, label_of, shown
+from gossipnet.study.stopping import Goal
+from gossipnet.study.tables import DEFAULT_ROUNDS, ScenarioTable
+from gossipnet.study.world import Objective, World, WorldBuilder, resolved
+from gossipnet.tables import chosen_keys
 
 ARRAYS_PER_AGENT = 12
 """Model-sized arrays held at once by a typical method, with its messages and a checkpoint."""
@@ -38,12 +47,10 @@ class Point:
     table: ScenarioTable
     world: World
     variants: list["Variant"] = field(default_factory=list)
-    default_metric: str = "grad_norm_sq"
+    default_metric: str = ""
 
     @cached_property
-    def estimates(self) -> Any:
-        from gossipnet.study.constants import Estimates
-
+    def estimates(self) -> Estimates:
         setting, objective = self.world.setting, self.world.objective
         return Estimates(setting, objective.problem, self.table.constants, objective.least_loss)
 
@@ -51,26 +58,46 @@ class Point:
     def metric(self) -> str:
         return self.table.metric or self.default_metric
 
-    def brief(self, realtime: bool, restarts: int) -> Brief:
-        table, objective = self.table, self.world.objective
-        goal = (table.stop.budgets(), self.metric, table.stop.error)
-        reference = (objective.optimum, objective.least_loss)
-        return Brief(table.rounds, table.evaluate_every, *goal, *reference, realtime, restarts)
+    @cached_property
+    def smoothness(self) -> float | None:
+        """L of `stationarity`, if that is the metric. Rounded, to be the same on every machine."""
+        if self.metric != "stationarity":
+            return None
+        return float(f"{self.estimates.smoothness_of_f:.3g}")
 
-    def record(self) -> Plain:
-        algorithms = [variant.record() for variant in self.variants]
+    def record(self) -> PointRecord:
+        rounds, notes = self.table.most_rounds, list(self.world.notes)
         scenario = resolved(self.table, self.world) | {
+            "rounds": rounds,
             "metric": self.metric,
-            "algorithm": algorithms,
+            "algorithm": [variant.record() for variant in self.variants],
         }
-        facts, notes = self.world.facts, list(self.world.notes)
         notes += [
             f"{v.label}: its preset's promise needs {v.preset.rounds:,} rounds, "
-            f"but rounds = {self.table.rounds:,}"
+            f"but rounds = {rounds:,}"
             for v in self.variants
-            if v.preset and v.preset.rounds > self.table.rounds
+            if v.preset and rounds is not None and v.preset.rounds > rounds
         ]
-        return {"values": self.values, "scenario": scenario, "facts": facts, "notes": notes}
+        facts = self.world.facts | {"smoothness": self.smoothness}
+        return PointRecord(values=self.values, scenario=scenario, facts=facts, notes=notes)
+
+    def chosen_keys(self) -> set[str]:
+        """The keys of the record that are not at their defaults."""
+        keys = chosen_keys(self.table)
+        for variant in self.variants:
+            keys |= chosen_keys(variant.algorithm, f"algorithm.{variant.label}.")
+        return keys
+
+    def dry_run(self, variant: "Variant") -> DryRun:
+        setting = self.world.setting
+        sigmas = self.estimates.sigmas if needs_probe(variant.algorithm) else np.ones(setting.n)
+        return dry_run(setting, self.world.objective.problem, sigmas, variant.job)
+
+    def expected_rounds(self, variant: "Variant") -> int:
+        """`rounds`, or without them about as many as the budgets pay for."""
+        if self.table.most_rounds is not None:
+            return self.table.most_rounds
+        return self.dry_run(variant).rounds_within(self.table.stop.budgets()) or DEFAULT_ROUNDS
 
 
 @dataclass(eq=False)
@@ -89,7 +116,7 @@ class Variant:
             job.codec_fields
         )
         named = {"name": plugins.describe(job.method), "label": self.label}
-        return named | plugins.described(job.fields) | {"codec": codec}
+        return named | plugins.described(job.fields) | named | {"codec": codec}
 
 
 @dataclass(eq=False)
@@ -103,14 +130,23 @@ class PlannedRun:
     def job(self) -> Job:
         return self.variant.job._replace(trial=self.trial)
 
-    def record(self) -> Plain:
-        return {
-            "run": self.id,
-            "algorithm": self.variant.label,
-            "trial": self.trial,
-            "point": self.point.number,
-            "unsupported": "; ".join(self.variant.unsupported),
-        }
+    def record(self) -> RunRecord:
+        return RunRecord(
+            run=self.id,
+            algorithm=self.variant.label,
+            trial=self.trial,
+            point=self.point.number,
+            unsupported="; ".join(self.variant.unsupported),
+        )
+
+    def settings(self, realtime: bool, restarts: int) -> RunSettings:
+        point, table, objective = self.point, self.point.table, self.point.world.objective
+        goal = Goal(table.most_rounds, table.stop.budgets(), point.metric, table.stop.error)
+        own_models = point.metric.startswith("agent_")
+        reference = objective.optimum, objective.least_loss
+        evaluation = Evaluation(table.evaluate_every, *reference, own_models, point.smoothness)
+        outputs = list(self.variant.algorithm.saved_arrays)
+        return RunSettings(goal, evaluation, outputs, realtime, restarts)
 
 
 @dataclass
@@ -118,12 +154,19 @@ class Plan:
     scenario: Scenario
     points: list[Point]
     runs: list[PlannedRun]
+    defaults: Plain = field(default_factory=dict)
+    """See `Header.defaults`."""
 
     @property
     def is_sweep(self) -> bool:
         return len(self.points) > 1 or len(self.points[0].variants) > len(
             self.points[0].table.algorithm
         )
+
+    def rough_rounds(self) -> int:
+        """Of all runs together, for sharing out the work. A budget usually buys many."""
+        lengths = (run.point.table.most_rounds for run in self.runs)
+        return sum(10 * DEFAULT_ROUNDS if rounds is None else rounds for rounds in lengths)
 
     def references(self) -> set[str]:
         """Everything of the user's own that the runs refer to."""
@@ -144,8 +187,9 @@ def blaming(place: str) -> Iterator[None]:
         raise InputError(f"{place}{error}") from None
 
 
-def make_plan(scenario: Scenario, workshop: Workshop | None = None) -> Plan:
-    workshop, points, runs = workshop or Workshop(), [], []
+def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
+    builder = builder or WorldBuilder()
+    points, runs = [], []
     with blaming(scenario.origin):
         swept = scenario.points()
         tables = [point.scenario.table() for point in swept]
@@ -155,7 +199,7 @@ def make_plan(scenario: Scenario, workshop: Workshop | None = None) -> Plan:
         for number, (values, _, one) in enumerate(swept):
             with blaming("".join(f"at {key} = {value}: " for key, value in values.items())):
                 point = Point(
-                    number, values, one, tables[number], workshop.world(tables[number], one.folder)
+                    number, values, one, tables[number], builder.world(tables[number], one.folder)
                 )
                 _check_point(point)
                 for label, entry in listed[number]:
@@ -163,16 +207,23 @@ def make_plan(scenario: Scenario, workshop: Workshop | None = None) -> Plan:
                         point.variants.append(_variant(point, label, entry))
                 _check_metric(point)
             points.append(point)
-    # One default for the whole sweep: its points share `stop.error`, a target and a table.
-    if all(point.world.objective.optimum is not None for point in points):
-        for point in points:
-            point.default_metric = "distance_sq"
+    default_metric = _default_metric([point.world.objective for point in points])
+    for point in points:
+        point.default_metric = default_metric
     variants = [(point, variant) for point in points for variant in point.variants]
     for number, (point, variant) in enumerate(variants):
         slug = re.sub(r"[^A-Za-z0-9]+", "-", variant.label).strip("-")[:60]
         ids = [f"{number}-{slug}-trial{trial}" for trial in range(point.table.trials)]
         runs += [PlannedRun(id, point, variant, trial) for trial, id in enumerate(ids)]
     return Plan(scenario, points, runs)
+
+
+def _default_metric(objectives: list[Objective]) -> str:
+    """One for the whole sweep: its points share `stop.error`, a target and a table."""
+    if all(objective.optimum is not None for objective in objectives):
+        return "distance_sq"
+    errors = {objective.problem.default_error for objective in objectives}
+    return errors.pop() if len(errors) == 1 else "agent_loss"
 
 
 def run_memory(point: Point) -> int:
@@ -209,9 +260,9 @@ def _entries(scenario: Scenario) -> list[tuple[str, Plain]]:
             label = " ".join([label_of(entry), *(f"{k}={shown(v)}" for k, v in chosen.items())])
             if not label.strip() or not label.isprintable():
                 raise InputError(f"algorithm: the label {label!r} must be one line of text")
-            if "preset" not in entry:  # Typing errors are found before any data is read.
+            if not _has_preset(method, entry):  # Typing errors are found before any data is read.
                 with blaming(f"algorithm {label}: "):
-                    method.parse({k: v for k, v in (entry | chosen).items() if k not in ENTRY_KEYS})
+                    method.parse(hyperparameters(method, entry | chosen))
             entries.append((label, entry | chosen))
     labels = sorted(label for label, _ in entries)
     for label, following in itertools.pairwise(labels):
@@ -229,29 +280,59 @@ def is_swept(method: type[Algorithm], key: str, value: Any) -> bool:
     return not {list, tuple} & set(kinds) or (bool(value) and isinstance(value[0], list))
 
 
-def _variant(point: Point, label: str, entry: Plain) -> Variant:
-    folder, setting, table = point.scenario.folder, point.world.setting, point.table
-    method, reference = point.scenario.method_of(entry), plugins.refer(entry["name"], folder)
-    given, preset = {key: value for key, value in entry.items() if key not in ENTRY_KEYS}, None
-    if "preset" in entry:
-        from gossipnet.algorithms import theory
+def _has_preset(method: type[Algorithm], entry: Plain) -> bool:
+    return "preset" in entry and "preset" not in method.model_fields
 
+
+def _variant(point: Point, label: str, entry: Plain) -> Variant:
+    setting, table = point.world.setting, point.table
+    rounds = DEFAULT_ROUNDS if table.most_rounds is None else table.most_rounds
+    variant = _variant_for(rounds, point, label, entry)
+    if table.most_rounds is None:
+        longer = _variant_for(2 * rounds, point, label, entry)
+        if longer.record() != variant.record():  # A schedule or a preset follows the run's length.
+            variant = _variant_for(point.expected_rounds(variant), point, label, entry)
+    codec = variant.job.build_codec()
+    variant.unsupported = pairing.unmet(variant.algorithm, setting, codec)
+    if variant.unsupported and not table.allow_unsupported:
+        raise pairing.refusal(variant.unsupported, setting, codec)
+    if variant.algorithm.sampling().allocation == "time-aware" and setting.network.measured_compute:
+        raise InputError('time-aware batches need compute times, not compute = "measured"')
+    if setting.faults.deadline and (phase := _starved_phase(point, variant)):
+        reason = f"gets no message of its phase {phase} through before faults.deadline"
+        if not table.allow_unsupported:
+            raise InputError(
+                f"{reason}, which must cover a phase's computing and transfer. Lengthen it, "
+                "or to study this all the same, set allow_unsupported = true"
+            )
+        variant.unsupported.append(reason)
+    return variant
+
+
+def _starved_phase(point: Point, variant: Variant) -> int | None:
+    try:
+        return point.dry_run(variant).starved_phase
+    except RunError:  # It may fail only on noise. If not, the run itself will say how.
+        return None
+
+
+def _variant_for(rounds: int, point: Point, label: str, entry: Plain) -> Variant:
+    folder, topology = point.scenario.folder, point.world.setting.topology
+    method, reference = point.scenario.method_of(entry), plugins.refer(entry["name"], folder)
+    given, preset = hyperparameters(method, entry), None
+    if _has_preset(method, entry):
         if not isinstance(epsilon := given.pop("epsilon", None), int | float):
             raise InputError("a preset needs epsilon, the accuracy wanted")
-        constants = point.estimates.constants(reference == "lmt", table.rounds or None)
+        constants = point.estimates.constants(reference == "lmt", rounds or None)
         preset = theory.preset(reference, str(entry["preset"]), constants, epsilon)
         given = preset.parameters | given
-    given |= method.parse(given).derived(setting.n, setting.topology.lam, table.rounds)
+    given |= method.parse(given).derived(topology.n, topology.lam, rounds)
     algorithm = method.parse(given)
     codec_name, codec_fields = _codec(algorithm.codec, point)
     fields = plugins.portable(dict(algorithm) | {"codec": None}, folder)
-    job = Job(reference, fields, codec_name, codec_fields, 0)
-    codec = job.build_codec()
-    if (reasons := pairing.unmet(algorithm, setting, codec)) and not table.allow_unsupported:
-        raise pairing.refusal(reasons, setting, codec)
-    if algorithm.allocation == "time-aware" and setting.network.measured_compute:
-        raise InputError('time-aware batches need compute times, not compute = "measured"')
-    return Variant(label, job, algorithm, reasons, preset)
+    return Variant(
+        label, Job(reference, fields, codec_name, codec_fields, 0), algorithm, [], preset
+    )
 
 
 def _codec(given: Any, point: Point) -> tuple[str | None, Plain]:

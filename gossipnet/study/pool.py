@@ -17,12 +17,12 @@ from gossipnet import packing
 from gossipnet.errors import InputError, RunError
 from gossipnet.problems import build_problem
 from gossipnet.problems.base import Plain, Problem
-from gossipnet.results.folder import Progress
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.child import Child, accept_handed, fate, line_to_parent
 from gossipnet.runtime.spec import Engine, Job, Setting
 from gossipnet.runtime.vector import VectorEngine
-from gossipnet.study.run import Brief, Run
+from gossipnet.store.records import Checkpoint, Progress
+from gossipnet.study.run import Run, RunSettings
 
 SLICE_SECONDS = 3.0
 ISOLATED = "isolated actors"
@@ -43,9 +43,10 @@ class Pool(Protocol):
 
 
 def make_request(
-    runtime: str, job: Job, brief: Brief, checkpoint: Plain | None, software: Plain
+    runtime: str, job: Job, settings: RunSettings, checkpoint: Checkpoint | None, software: Plain
 ) -> bytes:
-    return packing.dumps([runtime, job, brief, checkpoint, software, SLICE_SECONDS])
+    saved = checkpoint and checkpoint.model_dump()
+    return packing.dumps([runtime, job, settings, saved, software, SLICE_SECONDS])
 
 
 def read_answer(answer: bytes) -> Progress:
@@ -67,7 +68,7 @@ def _engine(runtime: str, handed: bytes) -> Engine:
 
 def advance_slice(key: object, packed_setting: Any, request: bytes, handed: bytes) -> bytes:
     """`key` stands for the setting, which is unpacked only when it changes."""
-    runtime, job, brief, checkpoint, software, seconds = packing.loads(request)
+    runtime, job, settings, saved, software, seconds = packing.loads(request)
     engine = _ENGINES.pop(runtime, None) or _engine(runtime, handed)
     try:
         protocol.require_same(software)
@@ -75,8 +76,9 @@ def advance_slice(key: object, packed_setting: Any, request: bytes, handed: byte
             _BUILT.clear()
             setting = Setting.from_plain(packing.loads(packed_setting))
             _BUILT[key] = setting, build_problem(setting.problem)
-        run = Run(*_BUILT[key], Job(*job), Brief(*brief), engine, checkpoint)
-        return packing.dumps(vars(run.advance(seconds + len(request) / 2e7, pausing=True)))
+        checkpoint = saved and Checkpoint(**saved)
+        run = Run(*_BUILT[key], Job(*job), RunSettings.from_plain(settings), engine, checkpoint)
+        return packing.dumps(run.advance(seconds + len(request) / 2e7, pausing=True).model_dump())
     except InputError as error:
         return packing.dumps({"bad_input": str(error)})
     finally:

@@ -1,39 +1,48 @@
-"""One trial of one algorithm: spans of rounds on an engine, metered, evaluated and checkpointed."""
+"""One trial of one algorithm: spans of rounds on an engine, played again where they must be."""
 
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.errors import RunError
+from gossipnet.limits import MAX_ROUNDS
 from gossipnet.network.meter import Columns, Meter
 from gossipnet.network.trace import Trace
-from gossipnet.problems.base import Plain, Problem
-from gossipnet.results.folder import COSTS, Progress, has_reached
+from gossipnet.problems.base import Problem
 from gossipnet.runtime.spec import Engine, Job, Report, Setting, Span, WorkersLost
-from gossipnet.study.evaluation import evaluate
-
-SPAN_SECONDS = 0.2
-CHECKPOINT_SECONDS = 2.0
-DIVERGED_GROWTH = 1e20
-_SPAN_MODEL_BYTES = 2**25
-_SPAN_RECORDS = 2**20
-_ERRORS = ("loss", "grad_norm_sq", "consensus_error")
+from gossipnet.store.records import COSTS, Checkpoint, Progress, TableRows
+from gossipnet.study import spans
+from gossipnet.study.deadlines import cut_off_note
+from gossipnet.study.evaluation import Evaluation, metric_rows
+from gossipnet.study.stopping import Goal, Stop, StopRules
+from gossipnet.study.wall_clock import WallClock
 
 
-class Brief(NamedTuple):
-    """How long a run lasts and what it is measured against."""
-
-    rounds: int
-    evaluate_every: int
-    budgets: dict[str, float]
-    metric: str
-    error: float | None
-    optimum: Array | None
-    least_loss: float | None
+class RunSettings(NamedTuple):
+    goal: Goal
+    evaluation: Evaluation
+    outputs: list[str]
     realtime: bool
     restarts: int
+
+    @classmethod
+    def from_plain(cls, plain: list) -> "RunSettings":
+        goal, evaluation, *others = plain
+        return cls(Goal(*goal), Evaluation(*evaluation), *others)
+
+
+class Played(NamedTuple):
+    """A span, metered and evaluated."""
+
+    span: Span
+    report: Report
+    trace: Trace
+    costs: Columns
+    totals: Columns
+    """The costs' running totals after each round."""
+    metrics: Columns
 
 
 class Run:
@@ -42,212 +51,211 @@ class Run:
         setting: Setting,
         problem: Problem,
         job: Job,
-        brief: Brief,
+        settings: RunSettings,
         engine: Engine,
-        checkpoint: Plain | None,
+        checkpoint: Checkpoint | None,
         threads: int = 1,
     ) -> None:
-        self._setting, self._problem, self._job, self._brief = setting, problem, job, brief
-        self._engine, self._threads, self._routes = engine, threads, setting.routes(job.trial)
-        self._checkpoint = checkpoint or {"round": -1, "totals": dict.fromkeys(COSTS, 0)}
-        self._reported = self._checkpoint["round"]
-        self._wall = self._checkpoint.get("wall", 0.0)
-        self._clock_zero: float | None = None
-        self._origin: float | None = None
+        self._setting, self._problem, self._job, self._settings = setting, problem, job, settings
+        self._engine, self._threads = engine, threads
+        self._routes = setting.routes(job.trial)
+        self._last_round = MAX_ROUNDS if settings.goal.rounds is None else settings.goal.rounds
+        self._checkpoint = checkpoint or Checkpoint()
+        self._round = self._reported = self._checkpoint.round
+        self._clock = WallClock(self._checkpoint.wall)
+        self._timer = spans.CheckpointTimer()
+        self._is_open = False
         self._failure: RunError | None = None
-        self._checkpointed_at = time.perf_counter()
-        self._is_open, self._losses, self._creep_until = False, 0, -1
-        self._checkpoint_cost, self._round = 0.0, self._reported
+        self._losses = 0
+        self._single_rounds_until = -1
 
     def advance(self, seconds: float, pausing: bool = False) -> Progress:
         """Go on for about `seconds`. With `pausing`, end on a checkpoint."""
-        progress, deadline = Progress(round=self._reported), time.perf_counter() + seconds
+        progress = Progress(round=self._reported)
+        end = time.perf_counter() + seconds
         while progress.status == "running":
-            due = time.perf_counter() >= deadline - pausing * SPAN_SECONDS
+            last_span = pausing and time.perf_counter() >= end - spans.SPAN_SECONDS
             try:
-                self._play(progress, snapshot=pausing and due)
+                self._play(progress, snapshot=last_span)
             except WorkersLost as loss:
                 self._recover(loss, progress)
                 continue
             except RunError as failure:
                 self._fail(failure, progress)
-            if pausing and due and self._checkpoint["round"] == self._reported:
+            if last_span and self._checkpoint.round == self._reported:
                 break
-            if not pausing and time.perf_counter() >= deadline:
+            if not pausing and time.perf_counter() >= end:
                 break
         return progress
 
     def _fail(self, failure: RunError, progress: Progress) -> None:
         """First play the span's sound rounds again: they are results, and may end the run."""
-        quick = time.perf_counter() - self._checkpointed_at < 2 * CHECKPOINT_SECONDS
-        if self._failure is None and failure.round > self._reported + 1 and quick:
-            self._failure, self._is_open = failure, False
+        if self._failure is None and failure.round > self._reported + 1 and self._timer.recent:
+            self._failure = failure
+            self._is_open = False
         else:
             progress.status, progress.reason = "failed", str(failure)
 
     def _recover(self, loss: WorkersLost, progress: Progress) -> None:
         self._losses += 1
-        if self._losses > self._brief.restarts:
+        if self._losses > self._settings.restarts:
             after = f", after {self._losses - 1} restarts" if self._losses > 1 else ""
             progress.status, progress.reason = "failed", f"{loss}{after}"
             return
-        progress.notes.append(f"{loss}; went on from round {max(self._checkpoint['round'], 0)}")
+        progress.notes.append(f"{loss}; went on from round {max(self._checkpoint.round, 0)}")
         # If it happens again, spans of one round will say where.
-        self._creep_until = self._round + self._length if self._is_open else -1
+        self._single_rounds_until = self._round + self._sizer.length if self._is_open else -1
         self._is_open = False
 
     def _open(self) -> None:
-        saved, trial = self._checkpoint, self._job.trial
-        self._round, self._totals = saved["round"], dict(saved["totals"])
-        self._ceiling = saved.get("ceiling", np.inf)
-        self._meter = Meter.restore(self._setting.network, self._routes, trial, saved.get("meter"))
-        self._length, self._origin, self._checkpointed_at = 1, None, time.perf_counter()
-        if self._losses:  # Save at once, so that another loss does not replay the same rounds.
-            self._checkpointed_at = -np.inf
-        self._engine.open(self._setting, self._job, saved.get("snapshot"))
+        saved, setting = self._checkpoint, self._setting
+        self._round, self._totals, self._recorded = saved.round, saved.totals, saved.recorded
+        self._rules = StopRules(self._settings.goal, saved.stop)
+        self._meter = Meter.restore(setting.network, self._routes, self._job.trial, saved.meter)
+        records = setting.n if self._routes.constant else len(setting.topology.graph(0).senders)
+        self._sizer = spans.SpanSizer(records, setting.n * self._problem.x0.nbytes)
+        self._clock.origin = None
+        # After a loss save at once, so that another does not replay the same rounds.
+        self._timer.restart(due_at_once=self._losses > 0)
+        self._engine.open(setting, self._job, saved.snapshot)
         self._is_open = True
 
     def _next_span(self, snapshot: bool) -> Span:
-        brief, first = self._brief, self._round + 1
-        last = min(self._round + self._length, brief.rounds) if first else 0
+        first = self._round + 1
+        last = min(self._round + self._sizer.length, self._last_round)
         if self._failure is not None:
             if first == self._failure.round:
                 raise self._failure
             last = min(last, self._failure.round - 1)
         if first <= self._reported:
             last = min(last, self._reported)  # These are being replayed after a loss.
-        elif brief.realtime or first <= self._creep_until:
+        elif self._settings.realtime or first <= self._single_rounds_until:
             last = first
-        if first and self._clock_zero is None:
-            self._clock_zero = time.perf_counter() - self._wall
-        if first and brief.realtime and self._origin is None and first > self._reported:
-            self._origin = time.time() - self._meter.now
-        pause = max(CHECKPOINT_SECONDS, 20 * self._checkpoint_cost)
-        snapshot |= last == brief.rounds or time.perf_counter() - self._checkpointed_at > pause
-        return Span(
-            first, last, brief.evaluate_every, last == brief.rounds, False, snapshot, self._origin
-        )
+        evaluated = self._settings.evaluation.rounds(first, last)
+        if len(evaluated) > self._sizer.most_evaluations:
+            evaluated = evaluated[: self._sizer.most_evaluations]
+            last = evaluated[-1]
+        if first:
+            self._clock.start()
+        if first > max(self._reported, 0) and self._settings.realtime:
+            self._clock.pace_from(self._meter.now)
+        busy = self._meter.busy if self._setting.faults.deadline else None
+        snapshot = snapshot or self._timer.due
+        span = Span(first, last, evaluated, snapshot=snapshot, origin=self._clock.origin, busy=busy)
+        return _ending_at(span, last) if last == self._last_round else span
 
     def _play(self, progress: Progress, snapshot: bool) -> None:
         if not self._is_open:
             self._open()
         span, began = self._next_span(snapshot), time.perf_counter()
-        before = self._meter.copy()
-        report, trace, costs, metrics = self._measure(span)
-        status, last = self._outcome(span, costs, metrics)
-        if status not in ("running", "done"):
+        meter_before = self._meter.copy()
+        played = self._measure(span)
+        stop = self._rules.first_stop(played.costs, played.totals, played.metrics)
+        if stop is not None:
             # The round to stop at is known only afterwards, so play up to it once more.
-            self._meter, origin = before, span.origin
-            span = span._replace(last=last, final=True, again=True, snapshot=True)
-            report, trace, costs, metrics = self._measure(span._replace(origin=None))
-            span = span._replace(origin=origin)
-        self._round = span.last
-        self._totals = {key: _running(self._totals, costs, key)[-1].item() for key in COSTS}
-        self._choose_length(span, report, time.perf_counter() - began)
-        if span.last <= self._reported:
-            return
-        self._reported = progress.round = span.last
-        self._add_wall_time(span, report, costs, metrics, began)
-        progress.status = status
-        progress.rounds.append(costs)
-        progress.traces.append(trace.record())
-        if metrics:
-            progress.metrics.append(metrics)
-        if status != "running":
-            progress.agents, progress.links = self._meter.agent_totals(), self._meter.link_totals()
-            lag = costs["lag_s"][-1] if "lag_s" in costs else 0
-            if lag > max(0.05 * self._meter.now, 0.05):
-                progress.notes.append(
-                    f"this machine could not keep up with real time: it ended {lag:.2f} s late"
-                )
-        if report.snapshot is not None:
-            self._save(report, progress)
+            self._meter = meter_before
+            span = _ending_at(span, stop.round)._replace(again=True, origin=None)
+            played = self._measure(span) if span.last >= span.first else self._take_back(span)
+            stop = self._rules.divergence(played.metrics) or stop
+        elif span.last == self._last_round:
+            stop = Stop(span.last, "done", self._rules.unspent(played.totals))
+        is_news = span.last > self._reported
+        if is_news:
+            self._clock.stamp(span, played.report, began, played.costs, played.metrics)
+        regular, closing = self._settings.evaluation.split(played.metrics)
+        if played.costs:
+            self._move_on(played, regular, time.perf_counter() - began)
+        if is_news:
+            self._report(played, regular, progress)
+        if stop is not None:
+            self._close(stop, closing, progress)
+        if played.report.snapshot is not None and (is_news or stop):
+            self._save(played, bool(closing), progress)
 
-    def _measure(self, span: Span) -> tuple[Report, Trace, Columns, Columns]:
+    def _measure(self, span: Span) -> Played:
         judged = span.first > 0 and (span.origin is not None or self._setting.faults.deadline)
         report = self._engine.advance(span, self._meter.copy().judge if judged else None)
         trace = Trace(span.first, report.signatures, report.samples, report.seconds)
         costs = self._meter.cost_of_rounds(trace)
+        totals = {key: self._totals[key] + np.cumsum(costs[key]) for key in COSTS}
+        totals |= {"round": costs["round"], "emulated_s": costs["end_s"]}
+        rows = np.array(span.evaluated, np.int64) - span.first
+        spent = {key: values[rows] for key, values in totals.items()}
+        recorded = {name: means[:-1] for name, means in _means(report.recorded).items()}
+        return Played(span, report, trace, costs, totals, self._evaluate(report, spent, recorded))
+
+    def _take_back(self, span: Span) -> Played:
+        """End the run where the span began. That round may not have been evaluated yet."""
+        if self._settings.evaluation.rounds(span.last, span.last):
+            span = span._replace(evaluated=[])
+        report = self._engine.advance(span, None)
+        spent = {key: np.array([value]) for key, value in self._totals.items()}
+        spent["round"] = np.array([span.last])
+        recorded = {name: np.array([mean]) for name, mean in self._recorded.items()}
+        trace = Trace(span.first, report.signatures, report.samples)
+        return Played(span, report, trace, {}, {}, self._evaluate(report, spent, recorded))
+
+    def _evaluate(self, report: Report, spent: Columns, recorded: Columns) -> Columns:
         if not len(report.models):
-            return report, trace, costs, {}
-        rounds, brief = np.array(span.evaluated()), self._brief
-        errors = evaluate(
-            self._problem, report.models, brief.optimum, brief.least_loss, self._threads
+            return {}
+        evaluation = self._settings.evaluation
+        return metric_rows(self._problem, report.models, evaluation, spent, recorded, self._threads)
+
+    def _move_on(self, played: Played, regular: Columns, seconds: float) -> None:
+        self._round = played.span.last
+        self._totals = {key: played.totals[key][-1].item() for key in COSTS}
+        last = {name: float(means[-1]) for name, means in _means(played.report.recorded).items()}
+        self._recorded = {name: mean for name, mean in last.items() if not np.isnan(mean)}
+        self._rules.remember(played.costs, regular)
+        self._sizer.learn(played.span, played.report, seconds)
+
+    def _report(self, played: Played, metrics: Columns, progress: Progress) -> None:
+        self._reported = progress.round = self._round
+        progress.share = self._rules.share_done(self._round, self._totals)
+        progress.notes += played.report.warnings
+        progress.read_compute_time |= played.report.read_compute_time
+        progress.rows += _table_rows(rounds=played.costs, metrics=metrics)
+        progress.traces.append(played.trace.to_bytes())
+
+    def _close(self, stop: Stop, last_metrics: Columns, progress: Progress) -> None:
+        if last_metrics:
+            last_metrics["wall_s"] = np.array([self._clock.elapsed])
+        links = self._meter.link_totals()
+        agents = self._meter.agent_totals()
+        progress.status = stop.status
+        progress.closing_rows = _table_rows(metrics=last_metrics, agents=agents, links=links)
+        lateness = self._clock.complaint(self._meter.now)
+        progress.notes += filter(None, [stop.note, lateness, cut_off_note(links, self._routes.n)])
+
+    def _save(self, played: Played, evaluated_as_last: bool, progress: Progress) -> None:
+        at_last_round = self._round == self._last_round
+        progress.checkpoint = self._checkpoint = Checkpoint(
+            round=self._round,
+            status=progress.status,
+            # A longer run would not have evaluated this round, nor stopped for its error.
+            ended_by_rounds=at_last_round and (progress.status == "done" or evaluated_as_last),
+            snapshot=played.report.snapshot,
+            meter=self._meter.save(),
+            totals=self._totals,
+            recorded=self._recorded,
+            stop=self._rules.memory.model_copy(),
+            outputs=self._settings.outputs,
+            wall=self._clock.elapsed,
         )
-        metrics = {"round": rounds} | {key: errors.pop(key) for key in _ERRORS}
-        metrics |= {key: _running(self._totals, costs, key)[rounds - span.first] for key in COSTS}
-        metrics |= {"wall_s": np.zeros(len(rounds))} | errors
-        for name, values in report.recorded.items():
-            if name in metrics or name in ("algorithm", "trial", "run"):
-                raise RunError(f"record({name}=...): metrics.csv already has a column {name}")
-            with np.errstate(all="ignore"):
-                metrics[name] = np.nansum(values, axis=1) / (~np.isnan(values)).sum(1)
-        if span.first == 0:
-            self._ceiling = DIVERGED_GROWTH * max(1.0, *(abs(metrics[key][0]) for key in _ERRORS))
-        return report, trace, costs, metrics
-
-    def _outcome(self, span: Span, costs: Columns, metrics: Columns) -> tuple[str, int]:
-        """The run's status after this span, and the round at which it applies."""
-        brief, stops = self._brief, []
-        if metrics:
-            sane = np.all([np.abs(metrics[key]) < self._ceiling for key in _ERRORS], axis=0)
-            stops.append(("diverged", metrics["round"][~sane]))
-            if brief.error is not None and brief.metric in metrics:
-                reached = has_reached(brief.metric, metrics[brief.metric], brief.error)
-                stops.append(("reached target", metrics["round"][reached]))
-        for key, budget in brief.budgets.items():
-            # Stop when one more round like the last would overspend.
-            ahead = _running(self._totals, costs, key) + costs[key] * (costs["round"] > 0)
-            stops.append(("spent budget", costs["round"][ahead > budget * (1 + 1e-12)]))
-        found = [(status, int(rounds[0])) for status, rounds in stops if len(rounds)]
-        usual = ("done" if span.last == brief.rounds else "running", span.last)
-        return min(found, key=lambda stop: stop[1], default=usual)
-
-    def _choose_length(self, span: Span, report: Report, seconds: float) -> None:
-        """Long enough to hide the barrier's cost, short enough to stay responsive and small."""
-        played, n = span.last - span.first + 1, self._setting.n
-        records = n if self._routes.constant else len(self._setting.topology.graph(0).senders)
-        evaluations = max(1, _SPAN_MODEL_BYTES // (n * self._problem.x0.nbytes))
-        limits = (
-            played * SPAN_SECONDS / seconds if span.first else 2,
-            played * _SPAN_RECORDS / (records * len(report.signatures)),
-            evaluations * span.evaluate_every,
-            8 * max(played, self._length),
-        )
-        self._length = max(1, int(min(limits)))
-
-    def _add_wall_time(
-        self, span: Span, report: Report, costs: Columns, metrics: Columns, began: float
-    ) -> None:
-        ends = np.zeros(1)
-        if self._clock_zero is not None:
-            ends = began - self._clock_zero + report.finished_after
-            ends[-1] = time.perf_counter() - self._clock_zero
-        costs["wall_s"], self._wall = np.diff(ends, prepend=self._wall), float(ends[-1])
-        if metrics:
-            metrics["wall_s"] = ends[metrics["round"] - span.first]
-        if span.origin is not None:
-            costs["lag_s"] = time.time() - span.origin - costs["end_s"]
-        if report.latencies is not None:
-            with np.errstate(all="ignore"):
-                costs["measured_latency_s"] = report.latencies[:, 0] / report.latencies[:, 1]
-
-    def _save(self, report: Report, progress: Progress) -> None:
-        progress.checkpoint = self._checkpoint = {
-            "round": self._round,
-            "status": progress.status,
-            "snapshot": report.snapshot,
-            "meter": self._meter.save(),
-            "totals": self._totals,
-            "ceiling": self._ceiling,
-            "wall": self._wall,
-        }
-        progress.checkpoint_traces = len(progress.traces)
-        self._checkpointed_at = time.perf_counter()
-        arrays: Any = (v for block in report.snapshot or [] for v in block["state"].values())
-        self._checkpoint_cost = sum(getattr(array, "nbytes", 0) for array in arrays) / 3e8
+        progress.checkpoint_covers = (len(progress.rows), len(progress.traces))
+        self._timer.saved(played.report)
 
 
-def _running(totals: Plain, costs: Columns, key: str) -> Array:
-    """A cost's running total after each round of a span."""
-    return costs["end_s"] if key == "emulated_s" else totals[key] + np.cumsum(costs[key])
+def _table_rows(**tables: Columns) -> list[TableRows]:
+    return [TableRows(table=name, columns=columns) for name, columns in tables.items() if columns]
+
+
+def _ending_at(span: Span, last: int) -> Span:
+    evaluated = [round for round in span.evaluated if round < last]
+    return span._replace(last=last, evaluated=[*evaluated, last], snapshot=True)
+
+
+@np.errstate(all="ignore")
+def _means(recorded: dict[str, Array]) -> Columns:
+    """Over the agents that recorded a value."""
+    return {name: np.nansum(v, axis=1) / (~np.isnan(v)).sum(1) for name, v in recorded.items()}

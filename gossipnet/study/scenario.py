@@ -46,6 +46,8 @@ class Scenario:
         self.tables, self.folder, self.name = _copied(tables), Path.cwd(), "scenario"
         self.origin = ""
         """The prefix of error messages."""
+        self._overrides: dict[str, Any] = {}
+        """Dotted keys that were set from outside, and so are set again after a sweep's."""
         if "algorithm" in self.tables:
             listed = self.tables["algorithm"]
             listed = listed if isinstance(listed, list | tuple) else [listed]
@@ -82,36 +84,81 @@ class Scenario:
         """A copy with these top-level keys replaced."""
         changed = Scenario(**(self.tables | tables))
         changed.folder, changed.name, changed.origin = self.folder, self.name, self.origin
+        if "sweep" not in tables:
+            kept = self._overrides.items()
+            changed._overrides = {k: v for k, v in kept if k.partition(".")[0] not in tables}
         return changed
 
     def with_values(self, values: Mapping[str, Any]) -> "Scenario":
-        """A copy with dotted keys set, such as "topology.agents" or "algorithm.lmt.step_size"."""
+        """A copy with dotted keys set, such as "topology.agents" or "algorithm.lmt.step_size".
+
+        They win over the sweep, which no longer varies them.
+        """
         changed = self.replacing()
         for key, value in values.items():
             head, _, rest = key.partition(".")
-            if head == "algorithm" and rest:
-                for entry, inner in changed._entries_for(rest):
-                    _set(entry, inner.split("."), value, key)
-            elif head == "sweep" and rest:
-                changed.tables["sweep"] = _flattened(changed.tables.get("sweep", {})) | {
-                    rest: value
-                }
-            else:
-                _set(changed.tables, key.split("."), value, key)
-        return changed.replacing()
+            if head == "sweep" and rest:
+                changed.tables["sweep"] = changed._sweep() | {rest: value}
+                changed._overrides.pop(rest, None)
+                continue
+            if head != "sweep" and changed.tables.get("sweep"):
+                changed._override(key, value)
+            for path in changed._paths(key):
+                _set(changed.tables, path, value, key)
+            changed = changed.replacing()
+        return changed
 
-    def _entries_for(self, key: str) -> list[tuple[dict[str, Any], str]]:
+    def _sweep(self) -> dict[str, Any]:
+        if not isinstance(self.tables.get("sweep", {}), dict):
+            raise InputError("sweep: should be a table of keys with lists of values")
+        return _flattened(self.tables.get("sweep", {}))
+
+    def _override(self, key: str, value: Any) -> None:
+        """Take from the sweep what `key` replaces whole. The rest is overridden in each point."""
+        paths = self._paths(key)
+
+        def is_replaced(other: str) -> bool:
+            try:
+                theirs = self._paths(other)
+            except InputError:  # It may mean a method that only one of the cases has.
+                return False
+            return all(any(their[: len(path)] == path for path in paths) for their in theirs)
+
+        sweep = self._sweep()
+        for axis in [axis for axis in sweep if axis != "cases" and is_replaced(axis)]:
+            if axis == key:
+                sweep[axis] = [value]
+            else:
+                del sweep[axis]
+        cases = _listed(sweep.get("cases"))
+        if isinstance(cases, list) and all(isinstance(case, dict) for case in cases):
+            sweep["cases"] = [
+                {k: v for k, v in _flattened(case).items() if not is_replaced(k)} for case in cases
+            ]
+        self.tables["sweep"] = sweep
+        self._overrides.pop(key, None)
+        if not (key.startswith("algorithm.") and key.endswith((".name", ".label"))):
+            self._overrides[key] = value
+
+    def _paths(self, key: str) -> list[list[Any]]:
+        """The places in the tables that a dotted key means."""
+        head, _, rest = key.partition(".")
+        if head != "algorithm" or not rest:
+            return [key.split(".")]
+        return [[head, place, *inner.split(".")] for place, inner in self._entries_for(rest)]
+
+    def _entries_for(self, key: str) -> list[tuple[int, str]]:
         """The [[algorithm]] tables that a key means: by label, by position, or all that have it."""
         entries = self.tables.get("algorithm", [])
         for names in ([label_of(entry) for entry in entries], map(str, range(len(entries)))):
-            pairs = zip(entries, names, strict=True)
-            if chosen := [
-                (e, key[len(name) + 1 :]) for e, name in pairs if key.startswith(name + ".")
-            ]:
-                return chosen
+            named = [
+                (place, name) for place, name in enumerate(names) if key.startswith(name + ".")
+            ]
+            if named:
+                return [(place, key.removeprefix(name + ".")) for place, name in named]
         field = key.partition(".")[0]
         fields = [[*self.method_of(entry).model_fields, *ENTRY_KEYS] for entry in entries]
-        if chosen := [(e, key) for e, known in zip(entries, fields, strict=True) if field in known]:
+        if chosen := [(place, key) for place, known in enumerate(fields) if field in known]:
             return chosen
         valid = {*itertools.chain(*fields), *map(label_of, entries)}
         raise InputError(f"algorithm.{key}: {unknown('key or label', field, valid)}")
@@ -126,12 +173,11 @@ class Scenario:
 
     def points(self) -> list[SweepPoint]:
         """Every combination of the [sweep] table's lists with each of its `cases`."""
-        if not isinstance(self.tables.get("sweep", {}), dict):
-            raise InputError("sweep: should be a table of keys with lists of values")
-        axes = {k: _listed(v) for k, v in _flattened(self.tables.get("sweep", {})).items()}
+        axes = {key: _listed(values) for key, values in self._sweep().items()}
         for key, listed in axes.items():
             if not isinstance(listed, list) or not listed:
                 raise InputError(f"sweep.{key}: should be a list of values, not {listed!r}")
+        has_cases = "cases" in axes
         cases = axes.pop("cases", [{}])
         if not all(isinstance(case, dict) for case in cases):
             raise InputError("sweep.cases: should be a list of tables")
@@ -140,19 +186,29 @@ class Scenario:
         points, base = [], self.replacing(sweep={})
         for number, case in enumerate(cases):
             together = _flattened(case)
-            named = {"case": str(together.pop("name", number + 1))} if case else {}
+            named = {"case": str(together.pop("name", number + 1))} if has_cases else {}
             for combination in itertools.product(*axes.values()):
                 crossed = dict(zip(axes, combination, strict=True))
                 values = named | {key: shown(value) for key, value in crossed.items()}
-                points.append(
-                    SweepPoint(values, together | crossed, base.with_values(together | crossed))
-                )
+                changes = self._with_overrides_last(together | crossed)
+                points.append(SweepPoint(values, changes, base.with_values(changes)))
         if len({repr(point.values) for point in points}) < len(points):
             raise InputError(
                 "sweep: two points have the same values, or two cases the same name. "
                 "Python objects, such as graphs or arrays, go in `cases` with a name each"
             )
         return points
+
+    def _with_overrides_last(self, changes: dict[str, Any]) -> dict[str, Any]:
+        touched = {key.partition(".")[0] for key in changes}
+        last = {k: v for k, v in self._overrides.items() if k.partition(".")[0] in touched}
+        return {key: value for key, value in changes.items() if key not in last} | last
+
+
+def hyperparameters(method: type[Algorithm], entry: Mapping[str, Any]) -> dict[str, Any]:
+    """An [[algorithm]] table's keys for the method, which may have a `label` or `preset` field."""
+    own = method.model_fields.keys() - {"name"}
+    return {key: value for key, value in entry.items() if key in own or key not in ENTRY_KEYS}
 
 
 def label_of(entry: Mapping[str, Any]) -> str:
@@ -161,13 +217,13 @@ def label_of(entry: Mapping[str, Any]) -> str:
 
 def shown(value: Any) -> Any:
     """A swept value as a number or short text."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value:
         return " ".join(
             str(shown(v)) if k == "name" else f"{k}={shown(v)}" for k, v in value.items()
         )
     if isinstance(value, list):
         return f"[{', '.join(str(shown(item)) for item in value)}]"
-    if value is None:
+    if value is None or isinstance(value, dict):
         return "none"
     if hasattr(value, "item") and not getattr(value, "ndim", 0):
         return value.item()
@@ -204,17 +260,19 @@ def _copied(value: Any) -> Any:
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Dotted keys. An empty table stays a value, which clears the one that it replaces."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= (
-            _flattened(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {prefix + key: value}
-        )
+        if isinstance(value, dict) and value:
+            flat |= _flattened(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
 
 
-def _set(table: dict[str, Any], path: list[str], value: Any, key: str) -> None:
+def _set(table: Any, path: list[Any], value: Any, key: str) -> None:
+    if path[0] == "algorithm" and len(path) > 2:
+        table, path = table["algorithm"][path[1]], path[2:]
     for part in path[:-1]:
         if part == "codec" and isinstance(table.get(part), str):
             table[part] = {"name": table[part]}

@@ -1,21 +1,54 @@
-"""A pattern search over hyperparameters on a logarithmic scale. It runs nothing itself."""
+"""A search over hyperparameters on a logarithmic scale. It runs nothing itself.
+
+Each scale, such as a step size, is first tried at powers of ten until its best one is found, so the
+start hardly matters. A pattern search over all parameters then looks closer.
+"""
 
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Generator
+from typing import Any, NamedTuple
+
+from gossipnet.analysis.targets import LEAST_PROGRESS
 
 Values = dict[str, Any]
+Steps = Generator[list[Values], None, None]
+"""Yields the values to score, and is resumed when they are in `Search.tried`."""
 _FIRST_FACTOR = 4.0
-_LEAST_FACTOR = 1.1
+_LEAST_FACTOR = 1.05
+_MOST_DECADES = 14
+_INERT = 1e-4
+"""An attempt that changes the error by less than this share has done nothing."""
 _STEP_FOLLOWS = {"batch_size": 1, "small_batch_size": 1, "local_steps": -1, "outer_step_size": -1}
 """Good values lie along diagonals: when one of these grows, the step grows or shrinks with it."""
 
 
-class Search:
-    """Follow a line while it improves, then the next; when no line improves, look closer."""
+class Attempt(NamedTuple):
+    values: Values
+    score: float
+    """Lower is better, and infinite for a run that diverged."""
+    untrained: float = math.inf
+    """The score of not moving at all."""
+    affordable: bool = True
+    """False if the budget did not pay for one round."""
 
+    @property
+    def made_progress(self) -> bool:
+        if self.untrained == math.inf:
+            return self.score < math.inf
+        return self.score < self.untrained - LEAST_PROGRESS * abs(self.untrained)
+
+    @property
+    def inert(self) -> bool:
+        return math.isclose(self.score, self.untrained, rel_tol=_INERT) and self.score < math.inf
+
+    @property
+    def harmful(self) -> bool:
+        return self.score >= self.untrained and not self.inert
+
+
+class Search:
     def __init__(
         self,
         start: Values,
@@ -23,80 +56,152 @@ class Search:
         valid: Callable[[Values], bool],
         budget: int,
         margin: float = 0.0,
+        shares: Collection[str] = (),
     ) -> None:
         """Keys of `start` move freely, and those of `grid` take the listed values.
 
-        Lower scores are better, but a gain of `margin` or less is not worth a move.
+        A gain of the share `margin` or less is not worth a move. `shares` lie between 0 and 1.
         """
-        self._start, self._grid, self._valid = start, grid, valid
-        self._budget, self._margin, self._factor = budget, margin, _FIRST_FACTOR
-        self._lines = deque({key: 1} for key in [*start, *grid])
-        if "step_size" in start:
-            self._lines += [{k: 1, "step_size": s} for k, s in _STEP_FOLLOWS.items() if k in start]
-        self.tried: list[tuple[Values, float]] = []
+        self.start, self.grid = start, grid
+        self._valid, self._budget, self._margin, self._shares = valid, budget, margin, shares
+        self.tried: list[Attempt] = []
+        self.ran_out = False
+        self._steps = self._search()
 
     @property
-    def best(self) -> tuple[Values, float]:
+    def best(self) -> Attempt:
         best = self.tried[0]
         for attempt in self.tried:
-            if attempt[1] < best[1] - self._margin:
+            if self._is_better(attempt, best):
                 best = attempt
         return best
 
+    def _is_better(self, one: Attempt, other: Attempt) -> bool:
+        if other.score == math.inf:
+            return one.score < math.inf or one.affordable > other.affordable
+        return one.score < other.score - self._margin * abs(other.score)
+
     def propose(self) -> list[Values]:
         """The next values to score; none when the search is over."""
-        if not self.tried:
-            listed = itertools.product(*self._grid.values())
-            return [self._start | dict(zip(self._grid, row, strict=True)) for row in listed]
-        while len(self.tried) < self._budget and self._factor > _LEAST_FACTOR:
-            if self.best[1] == math.inf and (fresh := self._fresh(self._retreats())):
-                return fresh
-            for _ in range(len(self._lines)):
-                if fresh := self._fresh(self._along(self._lines[0])):
-                    return fresh
-                self._lines.rotate(-1)
-            self._factor **= 0.5
+        for candidates in self._steps:
+            fresh: list[Values] = []
+            for values in filter(self._valid, candidates):
+                if not any(self._alike(values, other) for other in fresh) and not self._find(
+                    values
+                ):
+                    fresh.append(values)
+            room = self._budget - len(self.tried) if self.tried else len(fresh)
+            if fresh and room <= 0:
+                self.ran_out = True
+                self._steps.close()
+            elif fresh:
+                return fresh[:room]
         return []
 
-    def _fresh(self, candidates: list[Values]) -> list[Values]:
-        fresh: list[Values] = []
-        for values in candidates:
-            known = [*fresh, *(tried for tried, _ in self.tried)]
-            if not any(self._alike(values, other) for other in known) and self._valid(values):
-                fresh.append(values)
-        return fresh[: self._budget - len(self.tried)]
+    def _find(self, values: Values) -> Attempt | None:
+        return next((one for one in self.tried if self._alike(values, one.values)), None)
 
     def _alike(self, one: Values, other: Values) -> bool:
         """Values are rounded, so a step there and back can miss its start by a little."""
-        return all(one[key] == other[key] for key in self._grid) and all(
-            one[key] == other[key]
-            or _scaled(key, one[key], 0.95) <= other[key] <= _scaled(key, one[key], 1.05)
-            for key in self._start
-        )
+        for key in self.start:
+            low, high = (self._scaled(key, one[key], factor) for factor in (0.97, 1.03))
+            if one[key] != other[key] and not low <= other[key] <= high:
+                return False
+        return all(one[key] == other[key] for key in self.grid)
 
-    def _along(self, line: dict[str, int]) -> list[Values]:
-        centre, first = self.best[0], next(iter(line))
-        if first in self._grid:
-            return [centre | {first: value} for value in self._grid[first]]
+    def _search(self) -> Steps:
+        listed = itertools.product(*self.grid.values())
+        yield [self.start | dict(zip(self.grid, row, strict=True)) for row in listed]
+        yield from self._cheaper_rounds()
+        for key, value in self.start.items():
+            if isinstance(value, float) and key not in self._shares:
+                yield from self._decades(key)
+        yield from self._pattern()
+
+    def _cheaper_rounds(self) -> Steps:
+        values = self.best.values
+        while not self.best.affordable:
+            counts = {key: values[key] for key in self.start if isinstance(values[key], int)}
+            if set(counts.values()) <= {1}:
+                return
+            values = values | {key: self._scaled(key, count, 0.1) for key, count in counts.items()}
+            yield [values]
+
+    def _decades(self, key: str) -> Steps:
+        centre = self.best.values
+        nearest = round(math.log10(centre[key]))
+        rungs: dict[int, Attempt] = {}
+
+        def climb(power: int) -> Generator[list[Values], None, bool]:
+            """Whether that power of ten is allowed."""
+            values = centre | {key: float(f"1e{power}")}
+            if abs(power - nearest) <= _MOST_DECADES:
+                yield [values]
+                if attempt := self._find(values):
+                    rungs[power] = attempt
+            return power in rungs
+
+        if not (yield from climb(nearest)):
+            return
+        # Nothing works yet: down until a step does nothing, then up until it does harm.
+        while not self.best.made_progress and not rungs[min(rungs)].inert:
+            if not (yield from climb(min(rungs) - 1)):
+                break
+        while not self.best.made_progress and not rungs[max(rungs)].harmful:
+            if not (yield from climb(max(rungs) + 1)):
+                break
+        for direction in (1, -1):
+            power, last_gain = min(rungs, key=lambda power: rungs[power].score), 0.0
+            while (yield from climb(power + direction)):
+                here, there = rungs[power], rungs[power + direction]
+                # Far below its best, a value gains little from a step up, but more each time.
+                if not self._is_better(there, here) and not here.score - there.score > last_gain:
+                    break
+                power, last_gain = power + direction, here.score - there.score
+
+    def _pattern(self) -> Steps:
+        """Follow a line while it improves, then the next; when no line improves, look closer."""
+        lines = deque({key: 1} for key in [*self.start, *self.grid])
+        if "step_size" in self.start:
+            lines += [{k: 1, "step_size": s} for k, s in _STEP_FOLLOWS.items() if k in self.start]
+        factor, idle = _FIRST_FACTOR, 0
+        while lines and factor > _LEAST_FACTOR:
+            centre = self.best
+            yield self._along(centre.values, lines[0], factor)
+            if self.best is not centre:
+                idle = 0
+                continue
+            lines.rotate(-1)
+            idle += 1
+            if idle == len(lines):
+                factor, idle = math.sqrt(factor), 0
+
+    def _along(self, centre: Values, line: dict[str, int], factor: float) -> list[Values]:
+        if (first := next(iter(line))) in self.grid:
+            return [centre | {first: value} for value in self.grid[first]]
         return [
-            centre | {key: _scaled(key, centre[key], factor**sign) for key, sign in line.items()}
-            for factor in (1 / self._factor, self._factor)
+            centre | {key: self._scaled(key, centre[key], by**sign) for key, sign in line.items()}
+            for by in (1 / factor, factor)
         ]
 
-    def _retreats(self) -> list[Values]:
-        """All so far diverged or overspent at once: try a smaller step, and cheaper rounds too."""
-        last = self.tried[-1][0]
-        keys = [key for key in self._start if key == "step_size" or isinstance(last[key], int)]
-        smaller = {key: _scaled(key, last[key], 0.1) for key in keys}
-        step = {key: value for key, value in smaller.items() if key == "step_size"}
-        return [self.tried[0][0] | step, last | smaller]
+    def _scaled(self, key: str, value: Any, factor: float) -> Any:
+        if isinstance(value, int):
+            return max(1, round(value * factor))
+        if key in self._shares:
+            # Scaling the odds gives fine steps near both 0 and 1.
+            share = value if 0 < value < 1 else abs(value - 0.05)
+            return float(f"{share * factor / (share * factor + 1 - share):.5g}")
+        return float(f"{value * factor:.3g}")
 
-
-def _scaled(key: str, value: Any, factor: float) -> Any:
-    if isinstance(value, int):
-        return max(1, round(value * factor))
-    if key.endswith(("momentum", "probability")):
-        # Scaling the odds gives fine steps near both 0 and 1.
-        share = value if 0 < value < 1 else abs(value - 0.05)
-        return round(share * factor / (share * factor + 1 - share), 5)
-    return float(f"{value * factor:.3g}")
+    def edges(self) -> dict[str, str]:
+        """The keys whose best value is the "smallest", "largest" or "only" one that was tried."""
+        found = {}
+        for key in [*self.start, *self.grid]:
+            tried, best = [one.values[key] for one in self.tried], self.best.values[key]
+            if not all(type(value) in (int, float) for value in tried):
+                continue
+            if min(tried) == max(tried):
+                found[key] = "only"
+            elif best in (min(tried), max(tried)):
+                found[key] = "smallest" if best == min(tried) else "largest"
+        return found

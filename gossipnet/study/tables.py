@@ -12,6 +12,8 @@ from gossipnet.problems.table import ProblemTable
 from gossipnet.tables import Table
 from gossipnet.topology import TopologyTable
 
+DEFAULT_ROUNDS = 1000
+
 
 class StopTable(Table):
     samples: PositiveFloat | None = None
@@ -36,8 +38,8 @@ class ConstantsTable(Table):
 
 
 class TuneTable(Table):
-    parameters: list[str] = ["step_size", "batch_size", "local_steps", "gossip_rounds"]
-    evaluations: PositiveInt = 24
+    parameters: list[str] | None = None
+    evaluations: PositiveInt | None = None
     trials: PositiveInt = 1
 
 
@@ -49,9 +51,9 @@ class ScenarioTable(Table):
     """One point of a sweep."""
 
     seed: NonNegativeInt = Field(0, lt=2**63)
-    rounds: NonNegativeInt = Field(1000, le=MAX_ROUNDS)
+    rounds: NonNegativeInt | None = Field(None, le=MAX_ROUNDS)
     trials: PositiveInt = Field(1, le=MAX_RUNS)
-    evaluate_every: PositiveInt = Field(10, le=MAX_ROUNDS)
+    evaluate_every: PositiveInt | None = Field(None, le=MAX_ROUNDS)
     metric: str | None = None
     target: float | None = None
     allow_unsupported: bool = False
@@ -65,3 +67,10 @@ class ScenarioTable(Table):
     tune: TuneTable = _section()
     algorithm: list[dict[str, Any]] = Field(min_length=1)
     sweep: dict[str, Any] = {}
+
+    @property
+    def most_rounds(self) -> int | None:
+        """None if only a budget ends a run."""
+        if self.rounds is None and not self.stop.budgets():
+            return DEFAULT_ROUNDS
+        return self.rounds

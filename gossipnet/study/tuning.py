@@ -2,38 +2,52 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gossipnet import verdict
+from gossipnet.agent import Algorithm
+from gossipnet.analysis.standings import Curves
+from gossipnet.analysis.wording import listed, point_name, run_name
 from gossipnet.errors import InputError, RunError, unknown
 from gossipnet.problems.base import Plain
-from gossipnet.results.folder import higher_is_better
-from gossipnet.results.wording import point_name
+from gossipnet.store.records import RunRecord
 from gossipnet.study.api import carry_out
 from gossipnet.study.engines import Options
 from gossipnet.study.plan import Point, blaming, is_swept, make_plan
-from gossipnet.study.scenario import ENTRY_KEYS, Scenario, label_of, shown
-from gossipnet.study.search import Search, Values
-from gossipnet.study.world import Workshop
+from gossipnet.study.scenario import Scenario, label_of, shown
+from gossipnet.study.search import Attempt, Search, Values
+from gossipnet.study.world import WorldBuilder
 
-_SCORED_SHARE = 0.2
-_LEAST_GAIN = 0.01
+_ATTEMPTS, _ATTEMPTS_A_PARAMETER = 10, 20
+_LEAST_GAIN = {True: 0.01, False: 1e-4}
+"""For an error that falls to zero, and for a loss or an accuracy."""
+_COMPUTING, _SENDING = {"samples", "emulated_s"}, {"wire_bytes", "emulated_s"}
 _PAID_IN = {
-    "batch_size": {"samples", "emulated_s"},
-    "local_steps": {"samples", "emulated_s"},
-    "gossip_rounds": {"wire_bytes", "emulated_s"},
+    "batch_size": _COMPUTING,
+    "small_batch_size": _COMPUTING,
+    "local_steps": _COMPUTING,
+    "refresh_every": _COMPUTING,
+    "refresh_probability": _COMPUTING,
+    "gossip_rounds": _SENDING,
+    "gossip_probability": _SENDING,
 }
-"""Under any other budget more of these is free, and a search would raise them without end."""
+"""Under any other budget these are free, and a search would move them without end."""
 
 
 class Tuned(NamedTuple):
     scenario: Scenario
     winners: pd.DataFrame
     attempts: pd.DataFrame
+
+    @property
+    def notes(self) -> list[str]:
+        """Where a best value lies at an edge, or nothing was tuned."""
+        return self.winners.attrs["notes"]
 
 
 def tune(
@@ -48,12 +62,12 @@ def tune(
 ) -> Tuned:
     """Search under the given budget, or else the scenario's [stop] or `rounds`.
 
-    A candidate's score is the geometric mean of its error over the last fifth of its run. With
-    `out`, the scenario with the winners is written to that new file.
+    A candidate's score is the error that it holds over the last quarter of its run. With `out`,
+    the scenario with the winners is written to that new file.
     """
     budget = {"stop.samples": samples, "stop.bytes": bytes, "stop.time": time}
     given = Scenario.of(scenario).with_values(
-        {key: value for key, value in budget.items() if value}
+        {key: value for key, value in budget.items() if value is not None}
     )
     if out is not None:
         _as_toml(given, Path(out))
@@ -61,14 +75,14 @@ def tune(
             raise InputError(
                 f"{out} already exists, or its folder does not; choose another with --out"
             )
-    workshop, options = Workshop(), Options.parse({"runtime": "vector", "jobs": jobs})
-    plan, swept = make_plan(given, workshop), given.points()
-    found = [_search(point, workshop, options, progress) for point in plan.points]
+    builder, options = WorldBuilder(), Options.parse({"runtime": "vector", "jobs": jobs})
+    plan, swept = make_plan(given, builder), given.points()
+    found = [_search(point, builder, options, progress) for point in plan.points]
     cases = [
         {
             f"algorithm.{label}.{key}": value
             for label, search in searches.items()
-            for key, value in search.best[0].items()
+            for key, value in search.best.values.items()
         }
         for searches in found
     ]
@@ -76,121 +90,157 @@ def tune(
         tuned = given.with_values(cases[0])
     else:
         names = [point_name(p.values) for p in swept]
-        listed = [
+        winning = [
             # Keys apply in order, so the winners go last.
             {"name": name} | {k: v for k, v in p.changes.items() if k not in case} | case
             for name, p, case in zip(names, swept, cases, strict=True)
         ]
-        tuned = given.replacing(sweep={"cases": listed})
+        tuned = given.replacing(sweep={"cases": winning})
     if out is not None:
         Path(out).write_text(_as_toml(tuned, Path(out)), "utf-8")
 
     def rows(best_only: bool) -> pd.DataFrame:
         return pd.DataFrame(
-            point.values | {"algorithm": label, point.metric: _error(point.metric, score)} | values
+            point.values
+            | {"algorithm": label, point.metric: verdict.as_error(point.metric, attempt.score)}
+            | attempt.values
             for point, searches in zip(plan.points, found, strict=True)
             for label, search in searches.items()
-            for values, score in ([search.best] if best_only else search.tried)
+            for attempt in ([search.best] if best_only else search.tried)
         )
 
-    return Tuned(tuned, rows(True), rows(False))
+    winners = rows(best_only=True)
+    winners.attrs["notes"] = [
+        f"{run_name(point.values, label)}: {note}"
+        for point, searches in zip(plan.points, found, strict=True)
+        for label, search in searches.items()
+        for note in _notes(point, label, search)
+    ]
+    return Tuned(tuned, winners, rows(best_only=False))
 
 
 def _search(
-    point: Point, workshop: Workshop, options: Options, progress: bool
+    point: Point, builder: WorldBuilder, options: Options, progress: bool
 ) -> dict[str, Search]:
-    entries = {label_of(entry): entry for entry in point.scenario.tables["algorithm"]}
     with blaming(point.scenario.origin):
-        _check_names(point, list(entries.values()))
-    searches = {label: _begin(point, label, entry) for label, entry in entries.items()}
+        _check_names(point)
+    entries = _entries(point)
+    searches = {label: _begin(point, label) for label in entries}
     base = point.scenario.replacing(trials=point.table.tune.trials, metric=point.metric)
     base.tables.get("stop", {}).pop("error", None)
-    while asked := [
-        (label, values) for label, search in searches.items() for values in search.propose()
-    ]:
-        listed = [
-            entries[label] | values | {"label": f"{label} #{k}"}
-            for k, (label, values) in enumerate(asked)
+    while asked := [(label, values) for label in searches for values in searches[label].propose()]:
+        candidates = [
+            entries[label] | values | {"label": f"{label} #{number}"}
+            for number, (label, values) in enumerate(asked)
         ]
+        plan = make_plan(base.replacing(algorithm=candidates, allow_unsupported=True), builder)
         try:
-            results = carry_out(
-                make_plan(base.replacing(algorithm=listed), workshop),
-                options,
-                None,
-                progress=progress,
-            )
+            results = carry_out(plan, options, None, progress=progress)
         except RunError as error:
             raise RunError(f"while tuning: {error}") from None
-        diverged = set(results.runs.query("status == 'diverged'")["algorithm"])
-        curves = results.metrics.groupby("algorithm")
-        for entry, (label, values) in zip(listed, asked, strict=True):
-            name = entry["label"]
-            score = math.inf if name in diverged else _score(curves.get_group(name), point)
-            searches[label].tried.append((values, score))
+        curves = Curves(results.comparison, point.metric)
+        for (label, values), runs in zip(asked, curves.methods.values(), strict=True):
+            attempt = _attempt(values, runs, curves)
+            if runs[0].unsupported and not point.table.allow_unsupported:
+                attempt = attempt._replace(score=math.inf)  # `run` would refuse these values.
+            searches[label].tried.append(attempt)
     return searches
 
 
-def _check_names(point: Point, entries: list[Plain]) -> None:
+def _attempt(values: Values, runs: list[RunRecord], curves: Curves) -> Attempt:
+    affordable = all(run.round > 0 or "budget" not in run.status for run in runs)
+    if not affordable or any(run.run not in curves.curves for run in runs):
+        return Attempt(values, math.inf, affordable=affordable)
+    trials = [curves.curves[run.run] for run in runs]
+    score = float(np.mean([curve.late for curve in trials]))
+    return Attempt(values, score, float(np.mean([curve.start for curve in trials])))
+
+
+def _entries(point: Point) -> dict[str, Plain]:
+    return {label_of(entry): entry for entry in point.scenario.tables["algorithm"]}
+
+
+def _check_names(point: Point) -> None:
+    entries = point.scenario.tables["algorithm"]
     known = {key for entry in entries for key in point.scenario.method_of(entry).model_fields}
-    if "parameters" in point.table.tune.model_fields_set:
-        for key in set(point.table.tune.parameters) - known:
-            raise InputError(f"tune.parameters: {unknown('parameter', key, known)}")
-    if len({label_of(entry) for entry in entries}) < len(entries):
+    for key in set(point.table.tune.parameters or ()) - known:
+        raise InputError(f"tune.parameters: {unknown('parameter', key, known)}")
+    if len(_entries(point)) < len(entries):
         raise InputError("algorithm: tuning needs a different `label` for each")
 
 
-def _begin(point: Point, label: str, entry: Plain) -> Search:
+def _begin(point: Point, label: str) -> Search:
+    entry = _entries(point)[label]
     method = point.scenario.method_of(entry)
     grid = {key: value for key, value in entry.items() if is_swept(method, key, value)}
     first_label = " ".join([label, *(f"{key}={shown(row[0])}" for key, row in grid.items())])
     first = next(v.algorithm for v in point.variants if v.label == first_label)
-    start = {key: getattr(first, key, None) for key in _free_keys(point, label) if key not in grid}
-    if first.epsilon is not None:
-        start.pop("batch_size", None)
-    start = {key: value for key, value in start.items() if type(value) in (int, float)}
-    fields = {key: value for key, value in dict(first).items() if key not in ENTRY_KEYS}
+    shares = {key for key in method.model_fields if _is_share(method, key)}
+    start = {}
+    for key in _free_keys(point, label, first):
+        value = getattr(first, key)
+        if key not in grid and type(value) in (int, float) and (value > 0 or key in shares):
+            start[key] = value
 
     def valid(values: Values) -> bool:
         try:
-            method.parse(fields | values)
+            method.parse(dict(first) | values)
         except InputError:
             return False
         return True
 
-    margin = _LEAST_GAIN if _is_logarithmic(point.metric) else 0.0
-    return Search(start, grid, valid, point.table.tune.evaluations, margin)
+    budget = point.table.tune.evaluations or _ATTEMPTS + _ATTEMPTS_A_PARAMETER * len(start | grid)
+    margin = _LEAST_GAIN[verdict.falls_to_zero(point.metric)]
+    return Search(start, grid, valid, budget, margin, shares)
 
 
-def _free_keys(point: Point, label: str) -> list[str]:
-    """Those asked for, or else those that the budget charges for; never an axis of the sweep."""
+def _is_share(method: type[Algorithm], key: str) -> bool:
+    below_one = any(getattr(bound, "lt", None) == 1 for bound in method.model_fields[key].metadata)
+    return below_one or key.endswith(("momentum", "probability"))
+
+
+def _declared(method: type[Algorithm]) -> list[str]:
+    lists = (vars(base).get("tunable", ()) for base in reversed(method.__mro__))
+    names = [name for own in lists for name in ([own] if isinstance(own, str) else own)]
+    for name in set(names) - {*Algorithm.tunable, *method.model_fields}:
+        raise InputError(
+            f"{method.__name__}.tunable: {unknown('field', name, method.model_fields)}"
+        )
+    return list(dict.fromkeys(names))
+
+
+def _free_keys(point: Point, label: str, first: Algorithm) -> list[str]:
+    """Those asked for, or else those declared that the budget charges for; never a swept one."""
     keys, budgets = point.table.tune.parameters, set(point.table.stop.budgets())
-    if "parameters" not in point.table.tune.model_fields_set:
-        keys = [key for key in keys if key not in _PAID_IN or _PAID_IN[key] & budgets]
-    return [k for k in keys if not {f"algorithm.{k}", f"algorithm.{label}.{k}"} & set(point.values)]
+    if keys is None:
+        keys = [
+            key for key in _declared(type(first)) if key not in _PAID_IN or _PAID_IN[key] & budgets
+        ]
+    fixed = {"batch_size"} if first.sampling().epsilon is not None else set()
+    for axis in point.values:
+        fixed |= {axis.removeprefix("algorithm."), axis.removeprefix(f"algorithm.{label}.")}
+    return [key for key in keys if key in type(first).model_fields and key not in fixed]
 
 
-def _score(rows: pd.DataFrame, point: Point) -> float:
-    """Lower is better. A run whose first round already overspends has no score."""
-    budgets = point.table.stop.budgets()
-    if point.metric not in rows:
-        raise InputError(f"metric: no algorithm records {point.metric!r}")
-    if any(((rows["round"] <= 1) & (rows[key] > limit)).any() for key, limit in budgets.items()):
-        return math.inf
-    last = rows.groupby("trial")["round"].transform("max")
-    errors = rows.loc[rows["round"] >= (1 - _SCORED_SHARE) * last, point.metric]
-    if _is_logarithmic(point.metric):
-        return float(np.log(errors.clip(lower=1e-300)).mean())
-    return _error(point.metric, float(errors.mean()))
-
-
-def _is_logarithmic(metric: str) -> bool:
-    return not (higher_is_better(metric) or metric.endswith("loss"))
-
-
-def _error(metric: str, score: float) -> float:
-    if _is_logarithmic(metric):
-        return math.exp(score)
-    return -score if higher_is_better(metric) else score
+def _notes(point: Point, label: str, search: Search) -> Iterator[str]:
+    method = point.scenario.method_of(_entries(point)[label])
+    moved = search.start | search.grid
+    if not moved:
+        yield "nothing was tuned"
+    elif not search.best.made_progress:
+        yield "no attempt made real progress, so its values mean little"
+    elif search.ran_out:
+        yield f"the search was not over after {len(search.tried)} attempts; raise tune.evaluations"
+    own = [
+        key
+        for key, field in method.model_fields.items()
+        if field.annotation is float and key not in [*moved, *_declared(method)]
+    ]
+    if own and point.table.tune.parameters is None and "step_size" not in method.model_fields:
+        yield f"{listed(own)} stayed as given; name what may move in `tunable` or tune.parameters"
+    for key, edge in search.edges().items():
+        where = "was not tuned" if edge == "only" else "lies at an edge"
+        yield f"{key} = {search.best.values[key]} {where}: it is the {edge} value tried"
 
 
 def _as_toml(scenario: Scenario, path: Path) -> str:

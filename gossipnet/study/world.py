@@ -10,15 +10,19 @@ from typing import Any
 from gossipnet import packing, plugins, problems
 from gossipnet.agent import Array
 from gossipnet.data import load_dataset
+from gossipnet.errors import noting_warnings, warning_texts
 from gossipnet.limits import require_memory
 from gossipnet.network.faults import Faults
 from gossipnet.network.values import build_network
 from gossipnet.problems.base import Plain, Problem
 from gossipnet.problems.optimum import reference_optimum
 from gossipnet.runtime.spec import Setting
-from gossipnet.study.evaluation import evaluate
+from gossipnet.store.records import Surroundings
+from gossipnet.study.evaluation import Evaluation, evaluate
 from gossipnet.study.tables import ScenarioTable
 from gossipnet.topology import build_topology
+
+_UNEQUAL_SHARDS = 3
 
 
 @dataclass(eq=False)
@@ -49,9 +53,16 @@ class Objective:
 
     @cached_property
     def metrics(self) -> list[str]:
-        return list(
-            evaluate(self.problem, self.problem.x0[None, None], self.optimum, self.least_loss)
-        )
+        everything = Evaluation(None, self.optimum, self.least_loss, own_models=True, smoothness=1)
+        return list(evaluate(self.problem, self.problem.x0[None, None], everything))
+
+    @cached_property
+    def doubts(self) -> list[str]:
+        """What the problem, and the user's code in it, warn of when it is first evaluated."""
+        with noting_warnings() as caught:
+            if self.spec["kind"] == "custom":
+                self.problem.objective(self.problem.x0[None])
+        return [*filter(None, [self.problem.doubt]), *warning_texts(caught)]
 
 
 @dataclass(eq=False)
@@ -61,16 +72,17 @@ class World:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.objective.notes, *self.setting.topology.notes, *self.setting.network.notes]
+        setting, objective = self.setting, self.objective
+        return objective.notes + objective.doubts + setting.topology.notes + setting.network.notes
 
-    def surroundings(self) -> Plain:
-        """All of the setting that re-pricing needs."""
-        return self.setting.to_plain() | {"problem": None}
+    def surroundings(self) -> Surroundings:
+        plain = self.setting.to_plain()
+        return Surroundings(**{part: plain[part] for part in Surroundings.model_fields})
 
     @cached_property
     def facts(self) -> Plain:
         topology, digest = self.setting.topology, hashlib.sha256()
-        network = vars(self.setting.network) | {"notes": None}
+        network = self.setting.network.identity()
         graphs = [vars(graph) for graph in topology.period]
         structure = [[graph[key] for key in ("starts", "senders", "weights")] for graph in graphs]
         for part in packing.pack([structure, network]):
@@ -89,7 +101,7 @@ class World:
         }
 
 
-class Workshop:
+class WorldBuilder:
     """Builds worlds, and shares between them whatever their tables have in common."""
 
     def __init__(self) -> None:
@@ -136,8 +148,17 @@ class Workshop:
             notes.extend(data.notes)
             return data
 
-        spec = problems.specify(table.problem, n, folder, load)
-        return Objective(spec, problems.build_problem(spec), facts, notes, table.problem.reference)
+        with noting_warnings() as caught:
+            spec = problems.specify(table.problem, n, folder, load)
+            problem = problems.build_problem(spec)
+        notes += warning_texts(caught)
+        fewest, most = problem.shard_sizes.min(), problem.shard_sizes.max()
+        if most >= _UNEQUAL_SHARDS * fewest and "weighting" not in table.problem.model_fields_set:
+            notes.append(
+                f"agents hold from {fewest:,} to {most:,} rows, yet each weighs the same in the "
+                'objective; problem.weighting = "rows" makes every row count alike'
+            )
+        return Objective(spec, problem, facts, notes, table.problem.reference)
 
 
 def _identity(value: Any) -> Any:

@@ -14,6 +14,7 @@ class PublicCopies(Scheduled):
     """
 
     tolerates = FIXED_W | {Condition.COMPRESSION}
+    tunable = ("consensus_step_size",)
 
     codec: Any = "top-k"
     """How the differences are compressed: a name, or a table with the name and its settings."""

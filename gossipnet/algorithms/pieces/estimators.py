@@ -18,6 +18,8 @@ def gradient_pair(agent: Agent, x: Array, x_prev: Array, sizes: Sizes) -> tuple[
 class Recursive(Method):
     """A method with a large batch for fresh estimates and a small one for their updates."""
 
+    tunable = ("small_batch_size",)
+
     batch_size: BatchSize = 32
     """The large batch (B); under an `allocation`, its mean over agents."""
     small_batch_size: BatchSize | None = None
@@ -36,6 +38,8 @@ class Recursive(Method):
 
 
 class Sarah(Recursive):
+    tunable = ("refresh_every",)
+
     refresh_every: PositiveInt | None = None
     """Rounds from one large batch to the next (q): by default sqrt(batch_size), or 16 if "full"."""
 

@@ -12,5 +12,7 @@ class LocalSteps(Method):
 
 
 class TwoStepSizes(LocalSteps, Scheduled):
+    tunable = ("outer_step_size",)
+
     outer_step_size: PositiveFloat = 1.0
     """The factor on a round's whole displacement. A schedule leaves it as it is."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gossipnet.agent import Agent, Array, Condition
+from gossipnet.agent import Agent, Array, Condition, GraphFacts
 from gossipnet.algorithms.pieces.base import Count, Momentum, filled
 from gossipnet.algorithms.pieces.blend import blend
 from gossipnet.algorithms.pieces.schedules import Scheduled
@@ -70,6 +70,22 @@ class MultiGossip(Scheduled):
         unsafe = {Condition.CHANGING, Condition.DIRECTED, Condition.ONE_WAY}
         return self.tolerates - unsafe if self.accelerated else self.tolerates
 
+    def objection(self, graph: GraphFacts) -> str | None:
+        """Too few rounds of FastMix magnify what a negative eigenvalue leaves of a disagreement."""
+        momentum = fastmix_momentum(graph.lam) if self.accelerated else 0.0
+        left = previous = 1.0
+        for _ in range(min(filled(self.gossip_rounds), MOST_DEFAULT_ROUNDS)):
+            left, previous = (
+                (1 + momentum) * graph.smallest_eigenvalue * left - momentum * previous,
+                left,
+            )
+        if abs(left) < 1 or graph.smallest_eigenvalue >= 0 or not self.accelerated:
+            return None
+        return (
+            f"diverges with gossip_rounds = {self.gossip_rounds} where W has the eigenvalue "
+            f'{graph.smallest_eigenvalue:.2g}; take more, or weights = "lazy-metropolis"'
+        )
+
     async def gossip(self, agent: Agent, *values: Array) -> Sequence[Array]:
         momentum = fastmix_momentum(agent.lam) if self.accelerated else 0.0
         return await fastmix(agent, filled(self.gossip_rounds), momentum, *values)
@@ -83,6 +99,8 @@ class MultiGossip(Scheduled):
 
 class Loopless(Scheduled):
     """A method whose gossip carries momentum from one round to the next."""
+
+    tunable = ("momentum",)
 
     momentum: Momentum | None = None
     """beta, the weight of the past in the gradient average: sqrt(eta_w) of the graph by default."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from gossipnet.agent import Agent
+from gossipnet.agent import Agent, Server
 from gossipnet.algorithms.pieces.base import Fraction, Method, filled
 
 
@@ -38,7 +38,7 @@ class Scheduled(Method):
             case _:
                 return self.unset(decay_rounds=100)
 
-    def rate(self, agent: Agent) -> float:
+    def rate(self, agent: Agent | Server) -> float:
         """This round's step size. Round 1 has `step_size` itself."""
         if self.schedule == "constant":
             return self.step_size

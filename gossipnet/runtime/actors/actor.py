@@ -32,17 +32,19 @@ def _outgoing(route: Route, agent: int) -> Array:
 class Contacts:
     """An agent's part in one neighbour exchange."""
 
-    def __init__(self, actor: "Actor", office: PostOffice, route: Route, mixing: Any) -> None:
-        agent, graph = actor.agents.start, mixing.graph
+    def __init__(
+        self, agent: int, office: PostOffice, route: Route, mixing: Any, busy: set[int]
+    ) -> None:
+        graph = mixing.graph
         self.route, self.mixing = route, mixing
         self.incoming, self.outgoing = _incoming(route, agent), _outgoing(route, agent)
-        self.targets = route.receivers[self.outgoing].tolist()
+        self.targets = [] if agent in busy else route.receivers[self.outgoing].tolist()
         self.sends = [office.sender_to(target) for target in self.targets]
         self.row = slice(graph.starts[agent], graph.starts[agent + 1])
         heard = graph.senders[self.row].tolist()
         self.heard = [sender_prefix(sender) if sender != agent else b"" for sender in heard]
         """Whose frames are combined, in order; the agent's own place is empty."""
-        self.lost = sorted(set(route.senders[self.incoming].tolist()) - set(heard))
+        self.lost = sorted(set(route.senders[self.incoming].tolist()) - set(heard) - busy)
         """Their frames do come, and are thrown away."""
         self.bounds, self.places = np.array([0, len(heard)]), np.arange(len(heard))
         self.weights = {"W": graph.weights[self.row]}
@@ -77,12 +79,15 @@ class Actor(Block):
     def _contacts(self) -> Contacts:
         mixing = self._mixing()
         if self._recent is None or self._recent.mixing is not mixing:
-            self._recent = Contacts(
-                self, self._office, self._routes.gossip(self.round).route, mixing
-            )
+            route = self._routes.gossip(self.round).route
+            self._recent = Contacts(self._first, self._office, route, mixing, self._busy_agents())
             if self._routes.same_weights:
                 self._fixed = self._recent
         return self._recent
+
+    def _busy_agents(self) -> set[int]:
+        """They send nothing, but are still sent to."""
+        return set() if self._busy is None else set(np.flatnonzero(self._busy).tolist())
 
     def _tag(self, layout: Layout) -> bytes:
         return phase_tag(self.round, self._phase, layout.signature)
@@ -149,29 +154,50 @@ class Actor(Block):
         return read_frames(received, layout, self._dtype, self._codec)[0]
 
     async def _average(self, message: Message) -> Sequence[Array] | None:
-        layout, server, active = message.layout, self.n, self._paused is None
-        if active:
-            self._office.sender_to(server)(self._frame(self._first, layout, message.encoded))
+        layout, star = message.layout, self._routes.star(self.round)
+        await self._send_to_server(message)
+        if self._first == 0:  # The server has its own socket, and takes its cue from agent 0.
+            clients, tables = await self._collect_at_server(star[0], layout)
+            counted = np.searchsorted(clients, served(star, self._late)[0])
+            self._send_to_clients(star[1], self._server_reply(tables, counted))
+        return await self._hear_from_server(layout)
+
+    async def _download(self, layout: Layout, names: Sequence[str]) -> Sequence[Array] | None:
+        if self._host:
+            self._send_to_clients(self._routes.visits(self.round)[0], self._server_download(names))
+        return await self._hear_from_server(layout)
+
+    async def _upload(self, message: Message) -> None:
+        await self._send_to_server(message)
+        if self._host:
+            up = self._routes.visits(self.round)[1]
+            clients, tables = await self._collect_at_server(up, message.layout)
+            counted = self._counted_clients()
+            self._host.receive(self.round, tables, np.searchsorted(clients, counted), counted)
+
+    async def _send_to_server(self, message: Message) -> None:
+        if self._idle is None:
+            frame = self._frame(self._first, message.layout, message.encoded)
+            self._office.sender_to(self.n)(frame)
         await let_others_run()
-        if server in self._office.mailboxes and self._first == 0:
-            await self._serve(layout)
-        if not active:
+
+    async def _collect_at_server(self, up: Route, layout: Layout) -> tuple[list[int], list[Array]]:
+        """The clients that sent something, and a table of their rows for each array."""
+        clients = sorted(set(up.senders.tolist()) - self._busy_agents())
+        received = await self._collect(self._office.mailboxes[self.n], clients, layout)
+        return clients, read_frames(received, layout, self._dtype, self._codec)
+
+    def _send_to_clients(self, down: Route, message: Message) -> None:
+        frame = self._frame(self.n, message.layout, message.encoded)
+        for client in down.receivers.tolist():
+            self._office.sender_to(client)(frame)
+
+    async def _hear_from_server(self, layout: Layout) -> Sequence[Array] | None:
+        if self._routes.paused(self.round)[self._first]:
             return None
         await let_others_run()
-        reply = await self._collect(self._mailbox, [server], layout)
-        return read_frames(reply, layout, self._dtype, self._codec)
-
-    async def _serve(self, layout: Layout) -> None:
-        """The server's turn. It has its own socket, and takes its cue from agent 0."""
-        star = self._routes.star(self.round)
-        clients, (counted, _) = star[0].senders, served(star, self._late)
-        received = await self._collect(self._office.mailboxes[self.n], clients.tolist(), layout)
-        if received:
-            tables = read_frames(received, layout, self._dtype, self._codec)
-            reply = self._server_reply(tables, np.searchsorted(clients, counted))
-            frame = self._frame(self.n, layout, reply.encoded)
-            for client in clients.tolist():
-                self._office.sender_to(client)(frame)
+        received = await self._collect(self._mailbox, [self.n], layout)
+        return read_frames(received, layout, self._dtype, self._codec)
 
     @cached_property
     def _relatives(self) -> list[tuple[list[int], list[int]]]:

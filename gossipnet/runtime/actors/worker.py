@@ -16,7 +16,7 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from gossipnet import plugins
-from gossipnet.errors import InputError, RunError
+from gossipnet.errors import InputError, RunError, noting_warnings
 from gossipnet.limits import raise_descriptor_limit
 from gossipnet.network.meter import Verdict
 from gossipnet.problems import build_problem
@@ -55,7 +55,7 @@ class Worker:
         self._office: PostOffice | None = None
         self._actors: list[Actor] = []
         self._playing: asyncio.Task[None] | None = None
-        self._span = Span(0, 0, 1)
+        self._span = Span(0, 0)
         self._consulting: list[Actor] = []
         self.dismissed = False
 
@@ -154,7 +154,7 @@ class Worker:
         assert self._office is not None
         self._actors = []
         protocol.require_same(message["software"])
-        stage = Stage(self._setting, self._problem, Job(*message["job"]))
+        self._stage = stage = Stage(self._setting, self._problem, Job(*message["job"]))
         self._actors = [
             Actor(stage, agent, saved, self._office, self._consult)
             for agent, saved in zip(self._agents, message["saved"], strict=True)
@@ -175,9 +175,9 @@ class Worker:
         in_order = sorted(self._actors, key=self._is_inland)
         tasks = [self._loop.create_task(self._act(actor, span, judged)) for actor in in_order]
         try:
-            with collector_paused(len(tasks)):
+            with collector_paused(len(tasks)), noting_warnings() as warnings:
                 await asyncio.gather(*tasks)
-            report = reports.report(self._actors, span, began)
+            report = reports.report(self._stage, self._actors, span, began, warnings)
             if span.origin is not None:
                 report = report._replace(latencies=np.sum([a.latencies for a in self._actors], 0))
             for mailbox in self._office.mailboxes.values():

@@ -1,0 +1,1 @@
+"""What stored runs say: who reached a level first, on their network or on another."""

@@ -1,0 +1,154 @@
+"""The standings in words, and as the cells of a table for any medium."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from gossipnet import verdict
+from gossipnet.analysis.comparison import Comparison
+from gossipnet.analysis.standings import AXES, TIME, Curves, Standing, Standings
+from gossipnet.analysis.targets import LEAST_PROGRESS
+from gossipnet.analysis.wording import amount, listed, with_spread
+
+
+class Cell(NamedTuple):
+    text: str
+    number: bool = False
+    best: bool = False
+
+
+class Answer:
+    def __init__(self, comparison: Comparison, target: float | None, metric: str | None) -> None:
+        self.comparison, self.curves = comparison, Curves(comparison, metric)
+        self.metric, self.target = self.curves.metric, self.curves.target(target)
+        self.automatic = self.curves.stated_target(target) is None
+        self.standings = Standings(self.curves, self.target)
+        self.accuracy = next(iter(self.standings.accuracies), None)
+        """The column that stands beside the error."""
+
+    @property
+    def has_target(self) -> bool:
+        return not math.isnan(self.target)
+
+    def goal(self, target: float | None = None) -> str:
+        sign = "≥" if verdict.higher_is_better(self.metric) else "≤"
+        return f"{self.metric} {sign} {self.target if target is None else target:.8g}"
+
+    def sentence(self) -> str:
+        runs = self.comparison.records
+        if self.has_target:
+            text = self._outcome(self.standings)
+        else:
+            text = (
+                f"No method made real progress: none improved {self.metric} by "
+                f"{LEAST_PROGRESS:.0%} and kept that. There is no winner."
+            )
+        if unfinished := sum(not run.finished for run in runs):
+            text += f" {unfinished} of {len(runs)} runs did not finish."
+        if differences := list(self.comparison.differences):
+            text += f" This is not like for like: the folders differ in {listed(differences)}."
+        return text
+
+    def other_levels(self) -> list[str]:
+        """Sentences on a looser and a tighter level than an automatic one, if others win there."""
+        if not self.automatic or (levels := self.curves.automatic) is None:
+            return []
+        sentences = []
+        for word, level in (("looser", levels.looser), ("tighter", levels.tighter)):
+            other = Standings(self.curves, verdict.as_error(self.metric, level))
+            pairs = zip(other.winners(), self.standings.winners(), strict=True)
+            if any(theirs and theirs != ours for theirs, ours in pairs):
+                sentences.append(f"At a {word} level the answer differs. {self._outcome(other)}")
+        return sentences
+
+    def _outcome(self, standings: Standings) -> str:
+        goal, rows = self.goal(standings.target), standings.rows
+        finishers = [row for row in rows if row.finisher]
+        if not finishers:
+            qualifier = " in every trial" if any(row.reached for row in rows) else ""
+            text = f"No method reaches {goal}{qualifier}."
+            if unknown := [row for row in rows if standings.verdict_of(row) == "unknown"]:
+                text += f" For {self._names(unknown)} it is unknown: cut short on the way there."
+            return text
+        if not any(row.cost.mean[0] for row in finishers):
+            return f"{goal} already holds at the start, so no method needs a round."
+        if len(standings.contests) > 1:
+            return _across_points(standings, goal)
+        return self._in_one_contest(rows, goal)
+
+    def _in_one_contest(self, rows: list[Standing], goal: str) -> str:
+        ranked = sorted((row for row in rows if row.finisher), key=lambda row: row.cost.mean[TIME])
+        leader, tied = ranked[0], [row for row in ranked if row.first[TIME]]
+        time = with_spread("emulated_s", leader.cost.mean[TIME], leader.cost.deviation[TIME])
+        name = self._names([leader])
+        if rivals := [row for row in rows if row.could_win[TIME]]:
+            return (
+                f"The winner is unknown. {name} reaches {goal} in {time} of emulated time, but "
+                f"{self._names(rivals)} could still be sooner, and needs a longer run to tell."
+            )
+        if len(tied) > 1:
+            times = [amount("emulated_s", row.cost.mean[TIME]) for row in (tied[0], tied[-1])]
+            span = " to ".join(dict.fromkeys(times))
+            return (
+                f"{self._names(tied)} tie: they reach {goal} in {span} of emulated time, "
+                "which is within the resolution, the noise or the trials' spread."
+            )
+        if len(ranked) == 1:
+            alone = "Only " if len(rows) > 1 else ""
+            return f"{alone}{name} reaches {goal}, in {time} of emulated time."
+        later = amount("emulated_s", ranked[1].cost.mean[TIME])
+        return (
+            f"{name} reaches {goal} first, in {time} of emulated time; "
+            f"{self._names(ranked[1:2])} needs {later}."
+        )
+
+    def _names(self, rows: list[Standing]) -> str:
+        return listed([self.comparison.name_of(row.point, row.label) for row in rows])
+
+    def rows(self) -> list[list[Cell]]:
+        """Names, the AXES, the final error, the accuracy if there is one, verdict and status."""
+        rivalry = {id(row): len(own) > 1 for own in self.standings.contests for row in own}
+        summary = self.standings.summary.to_dict("records")
+        rows = []
+        for standing, numbers in zip(self.standings.rows, summary, strict=True):
+            values = self.comparison.points[standing.point].values()
+            cells = [Cell(standing.label), *(Cell("-" if v is None else str(v)) for v in values)]
+            for place in range(len(AXES)):
+                best = rivalry[id(standing)] and bool(standing.wins[place])
+                cells.append(Cell(_cost(standing, place), True, best))
+            cells.append(
+                Cell(with_spread(self.metric, numbers["final"], numbers["final_std"]), True)
+            )
+            if self.accuracy:
+                cells.append(Cell(amount(self.accuracy, numbers[self.accuracy]), True))
+            rows.append([*cells, Cell(self._verdict(standing)), Cell(standing.status)])
+        return rows
+
+    def _verdict(self, standing: Standing) -> str:
+        text = self.standings.verdict_of(standing) if self.has_target else "-"
+        if standing.reached and not standing.finisher:
+            return f"{text} ({standing.reached} of {len(standing.runs)} trials)"
+        return text
+
+
+def _cost(standing: Standing, place: int) -> str:
+    if standing.could_win[place] and not standing.reached:
+        return "?"
+    return with_spread(AXES[place], standing.cost.mean[place], standing.cost.deviation[place])
+
+
+def _across_points(standings: Standings, goal: str) -> str:
+    wins: Counter[str] = Counter()
+    undecided: Counter[str] = Counter()
+    for rows in standings.contests:
+        winners = [row.label for row in rows if row.wins[TIME]]
+        if any(row.could_win[TIME] for row in rows):
+            undecided["the winner is unknown"] += 1
+        elif len(winners) == 1:
+            wins[winners[0]] += 1
+        else:
+            undecided["there is a tie" if winners else "no method gets there"] += 1
+    parts = [f"{label} is first at {count}" for label, count in wins.most_common()]
+    parts += [f"{case} at {count}" for case, count in undecided.most_common()]
+    points = len(standings.contests)
+    return f"In emulated time to {goal}, of the sweep's {points} points: {listed(parts, 7)}."

@@ -1,0 +1,216 @@
+"""Finished runs timed again under other networks, from their traces alone."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gossipnet.agent import Array
+from gossipnet.analysis.comparison import Comparison, Origin
+from gossipnet.analysis.standings import Curves, by_point, contest, time_budget
+from gossipnet.errors import InputError
+from gossipnet.network import units
+from gossipnet.network.faults import Faults
+from gossipnet.network.frames import END
+from gossipnet.network.meter import Meter
+from gossipnet.network.routes import Routes
+from gossipnet.network.schedule import Scheduler
+from gossipnet.network.table import PROFILES, NetworkTable
+from gossipnet.network.trace import Trace
+from gossipnet.network.values import Network, build_network
+from gossipnet.store.folder import Folder
+from gossipnet.store.records import RunRecord
+from gossipnet.topology import Topology
+from gossipnet.verdict import Outcome
+
+LATENCIES = [f"{seconds:.3g}s" for seconds in np.geomspace(1e-5, 10**-0.5, 10)]
+BANDWIDTHS = [f"{rate:.3g}bit/s" for rate in np.geomspace(10**5.5, 1e10, 10)]
+_NO_LINKS = [np.empty(0, np.int64), np.empty(0)]
+
+
+def _with_changes(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    given = dict(stored)
+    if "profile" in changes:  # The stored table has the old profile's numbers filled in.
+        old, new = (PROFILES.get(str(table["profile"]), {}) for table in (given, changes))
+        given = {k: v for k, v in given.items() if k not in new and (k, v) not in old.items()}
+    for key, value in changes.items():
+        if key.startswith("stragglers."):
+            key, value = "stragglers", given["stragglers"] | {key.partition(".")[2]: value}
+        given[key] = value
+    return given
+
+
+class Replay:
+    """The graph, faults and network of one sweep point, as stored with its results."""
+
+    def __init__(self, folder: Folder, point: int) -> None:
+        stored = folder.surroundings(point)
+        self._folder, self._scenario = folder, folder.header.points[point].scenario
+        self.topology = Topology.from_plain(stored.topology)
+        self.faults, self.network = Faults(**stored.faults), Network(**stored.network)
+
+    def traces(self, run: RunRecord, last_round: int) -> Iterator[Trace]:
+        for trace in self._folder.traces(run):
+            if trace.first_round > last_round:
+                return
+            yield trace.part(0, int(np.searchsorted(trace.rounds, last_round, "right")))
+
+    def scheduler(self, run: RunRecord) -> Scheduler:
+        return Scheduler(Routes(self.topology, self.faults, self.network.seed, run.trial))
+
+    def require_clock_free(self) -> None:
+        if self.faults.deadline:
+            raise InputError(
+                "a run with a deadline cannot be re-priced: its values follow the clock"
+            )
+
+    def changed(self, changes: Mapping[str, Any]) -> Network:
+        """The network of the same scenario with these keys of [network] changed."""
+        self.require_clock_free()
+        table = NetworkTable.parse(_with_changes(self._scenario["network"], changes), "network")
+        for key in table.from_graph:
+            column = getattr(self.topology, f"link_{key}")
+            if key not in changes or "from_graph" in changes or column is None:
+                continue
+            if not np.isnan(column[self.topology.backbone.is_link]).any():
+                others = [other for other in table.from_graph if other != key]
+                raise InputError(
+                    f"network.{key} would change nothing: the graph gives every link its own. "
+                    f"To replace those, also set network.from_graph = {others}"
+                )
+        renamed = [changes.get(key) for key in ("link_file", "agent_file")]
+        texts = {name: text for name, text in self.network.texts.items() if name not in renamed}
+        network = build_network(table, self.topology, self.network.seed, Path(), texts)
+        if network.measured_compute and not self.network.measured_compute:
+            raise InputError("this run did not measure its compute time")
+        return network
+
+    def doubts(self, run: RunRecord, network: Network) -> list[str]:
+        """Notes on timing this run under `network`. Raises if its own choices would differ."""
+        if np.array_equal(network.agents["compute"], self.network.agents["compute"]):
+            return []
+        if run.read_compute_time:
+            raise InputError(
+                f"{run.algorithm} read its agents' compute times, as time-aware batches do, "
+                "so those cannot change without a new run"
+            )
+        if run.read_compute_time is None:
+            return [f"{run.algorithm}: an older release did not record if it reads compute times"]
+        return []
+
+    def uniform(self, latency: float, bandwidth: float) -> Network:
+        """The run's network, with one latency and one bandwidth on every link."""
+        values = {"latency": latency, "bandwidth": bandwidth}
+        drawn = self.network.drawn | {key: ("choice", [value]) for key, value in values.items()}
+        fixed = self.network.fixed | dict.fromkeys(values, _NO_LINKS)
+        return dataclasses.replace(self.network, drawn=drawn, fixed=fixed)
+
+    def price(
+        self, run: RunRecord, networks: Sequence[Network], rounds: Array
+    ) -> tuple[Array, Array]:
+        """Emulated time and network bytes at `rounds`, with a row per network."""
+        scheduler = self.scheduler(run)
+        meters = [Meter(network, scheduler, run.trial) for network in networks]
+        times, sent = np.full((2, len(networks), len(rounds)), np.nan)
+        so_far = np.zeros(len(networks))
+        for trace in self.traces(run, int(rounds.max())):
+            schedule, count = scheduler.schedule(trace), np.count_nonzero(trace.signatures == END)
+            inside = (rounds >= trace.first_round) & (rounds < trace.first_round + count)
+            places = rounds[inside] - trace.first_round
+            for row, meter in enumerate(meters):
+                totals = meter.play(trace, schedule)
+                running = so_far[row] + np.cumsum(totals["network_bytes"])
+                times[row, inside], sent[row, inside] = totals["end"][places], running[places]
+                so_far[row] = running[-1]
+        return times, sent
+
+
+class Replays:
+    """The `Replay` of any run. Runs of one point follow each other, so the last one is kept."""
+
+    def __init__(self) -> None:
+        self._replay = functools.lru_cache(2)(Replay)
+
+    def of(self, origin: Origin) -> Replay:
+        return self._replay(origin.folder, origin.run.point)
+
+
+def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
+    """The same runs with these keys of [network] changed: its metrics and notes are new."""
+    changes = {key.removeprefix("network."): value for key, value in changes.items()}
+    comparison.require_column("round")
+    metrics = comparison.metrics.astype({"emulated_s": float, "network_bytes": float})
+    replays, notes, outdated = Replays(), [], set()
+    changed = functools.lru_cache(2)(lambda replay: replay.changed(changes))
+    rows_of = metrics.groupby("run").indices
+    for id, origin in comparison.origins.items():
+        if id not in rows_of:
+            continue
+        replay, rows = replays.of(origin), rows_of[id]
+        network = changed(replay)
+        notes += network.notes + replay.doubts(origin.run, network)
+        outdated.update(replay.network.notes)
+        times, sent = replay.price(origin.run, [network], metrics["round"].to_numpy()[rows])
+        metrics.loc[rows, "emulated_s"], metrics.loc[rows, "network_bytes"] = times[0], sent[0]
+        if times.max() > (origin.point.time_budget or math.inf) * (1 + 1e-12):
+            notes.append("on this network runs outlast stop.time, which would end them sooner")
+    metrics.attrs = {"notes": list(dict.fromkeys(notes))}
+    other = copy.copy(comparison)
+    other.metrics = metrics
+    kept = [note for note in comparison.notes if note not in outdated]
+    other.notes = kept + metrics.attrs["notes"]
+    return other
+
+
+def winner_map(
+    curves: Curves,
+    target: float,
+    latencies: Sequence[str] | None = None,
+    bandwidths: Sequence[str] | None = None,
+    points: Sequence[int] | None = None,
+) -> pd.DataFrame:
+    """A row per cell, sweep point and algorithm. `emulated_s` is the mean over trials, and is
+    missing unless all of them reach the target. `winner` marks the first and any that tie with it,
+    unless one that was cut short could still win: its `verdict` is then "unknown"."""
+    try:
+        delays = [units.seconds(latency) for latency in latencies or LATENCIES]
+        rates = [units.bits_per_second(bandwidth) for bandwidth in bandwidths or BANDWIDTHS]
+    except ValueError as error:
+        raise InputError(f"winner map: {error}") from None
+    cells = list(itertools.product(delays, rates))
+    comparison, replays = curves.comparison, Replays()
+
+    def times(run: RunRecord, outcome: Outcome) -> Array:
+        origin = comparison.origins[run.run]
+        replay = replays.of(origin)
+        replay.require_clock_free()
+        if not needs_pricing(run, outcome):
+            return np.zeros((len(outcome.rounds), len(cells)))
+        networks = [replay.uniform(*cell) for cell in cells]
+        return replay.price(origin.run, networks, np.array(outcome.rounds))[0].T
+
+    grid, parts = pd.DataFrame(cells, columns=["latency_s", "bandwidth_bps"]), []
+    for point, methods in by_point(curves).items():
+        if points is not None and point not in points:
+            continue
+        for standing in contest(curves, methods, target, times):
+            columns = {"point": point} | comparison.points[point] | {"algorithm": standing.label}
+            columns["emulated_s"] = standing.cost.mean if standing.finisher else np.nan
+            columns["winner"] = standing.wins
+            columns["verdict"] = standing.verdicts(time_budget(curves, standing))
+            parts.append(grid.assign(**columns))
+    table = pd.concat(parts, ignore_index=True)
+    table.attrs = {"metric": curves.metric, "target": target}
+    return table
+
+
+def needs_pricing(run: RunRecord, outcome: Outcome) -> bool:
+    """A run that would never get there does not on any network."""
+    return run.round >= 0 and outcome.lengths_short < math.inf

@@ -1,0 +1,80 @@
+"""What all losses on rows of data have in common."""
+
+import copy
+from abc import abstractmethod
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gossipnet.agent import Array
+from gossipnet.problems.base import Plain, Problem, penalty
+from gossipnet.problems.rows import Rows
+
+SCORED_ROWS = 2**15
+"""The rows that all agents' own models are scored on together, unless that leaves each too few."""
+_FEWEST_ROWS_EACH = 16
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+class ProblemOnRows(Problem):
+    def __init__(self, spec: Plain) -> None:
+        settings = spec["settings"]
+        self._rows = Rows(*spec["rows"])
+        self._test = Rows(*spec["test"]) if spec.get("test") else None
+        self._l2, self._nonconvex = settings["l2"], settings["nonconvex"]
+        self._noise, self._weights = spec["noise"], spec["weights"]
+        self.shard_sizes = np.diff(self._rows.offsets)
+
+    def unweighted(self) -> Self:
+        plain = copy.copy(self)
+        plain._weigh(np.ones_like(self._weights))
+        return plain
+
+    def _weigh(self, weights: Array) -> None:
+        self._weights = weights
+
+    def _shard_shares(self, rows: Rows) -> Array:
+        """What the mean over each shard counts for. The test rows are one shard."""
+        return self._weights / len(self._weights) if rows is self._rows else np.ones(1)
+
+    @abstractmethod
+    def _scores(self, rows: Rows, models: Array, picks: Array) -> dict[str, Array]:
+        """The scores of model i, or of the only one, on the rows picks[i], without penalties."""
+
+    def agents_less_mean(self, models: Array, mean: Array) -> dict[str, float]:
+        """Scoring every model on every row would cost n passes over the data. So each gets a fixed
+        sample, on which the mean is scored too: what is left of the sample's noise then vanishes
+        as the agents agree."""
+
+        def differences(rows: Rows, picks: Array) -> dict[str, float]:
+            own = self._scores(rows, models, np.broadcast_to(picks, (len(models), picks.shape[1])))
+            common = self._scores(rows, mean, picks)
+            return {name: float(own[name].mean() - common[name].mean()) for name in own}
+
+        found = differences(self._rows, self._picks)
+        penalties = [penalty(x, self._l2, self._nonconvex).mean() for x in (models, mean)]
+        found["loss"] += float(penalties[0] - penalties[1])
+        if self._test is not None and "accuracy" in found:
+            found["test_accuracy"] = differences(self._test, self._test_picks)["accuracy"]
+        return found
+
+    @cached_property
+    def _picks(self) -> Array:
+        return self._even_samples(self._rows)
+
+    @cached_property
+    def _test_picks(self) -> Array:
+        assert self._test is not None
+        return self._even_samples(self._test)
+
+    def _even_samples(self, rows: Rows) -> Array:
+        """Rows at even steps of their weight in f: other ones for each agent, or all for all."""
+        n, total = len(self._weights), len(rows.labels)
+        count = min(total, max(SCORED_ROWS // n, _FEWEST_ROWS_EACH))
+        shifts = np.array([0.5]) if count == total else (0.5 + _GOLDEN_RATIO * np.arange(n)) % 1
+        shares_before = np.append(0, np.cumsum(self._shard_shares(rows)))
+        places = np.interp(
+            (shifts[:, None] + np.arange(count)) / count, shares_before, rows.offsets
+        )
+        return np.minimum(places.astype(np.int64), total - 1)

@@ -1,0 +1,1 @@
+"""The results folder: its records and files, its one writer and its reader."""
