@@ -10,9 +10,7 @@ COPY pyproject.toml /source/
 RUN python -c "import tomllib; print(*tomllib.load(open('/source/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > /source/needs \
     && pip install --no-cache-dir -r /source/needs
 COPY . /source
-# numba's cache is keyed by modification time, of which an image layer keeps whole seconds.
 RUN pip install --no-cache-dir --no-deps /source && rm -r /source \
-    && python -c "import gossipnet, os, pathlib; [os.utime(f, (int(f.stat().st_mtime),) * 2) for f in pathlib.Path(gossipnet.__file__).parent.rglob('*.py')]" \
     && gossipnet run quickstart --set rounds=20 --no-report --out /tmp/warm \
     && python -c "import matplotlib.font_manager" \
     && rm -r /tmp/warm && chmod -R a+rwX /cache

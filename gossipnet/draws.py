@@ -8,9 +8,9 @@ import hashlib
 import math
 
 import numpy as np
-from numba import njit
 
 from gossipnet.agent import Array
+from gossipnet.kernels import cached_njit
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST = np.uint64(0xBF58476D1CE4E5B9)
@@ -28,32 +28,33 @@ def counter(round: int, index: int = 0) -> int:
     return round << 32 | index
 
 
-@njit("uint64(uint64, int64)", cache=True)
+@cached_njit()
 def _advance(key: np.uint64, steps: int) -> np.uint64:
     """Output number `steps` of the SplitMix64 generator seeded with `key`."""
-    z = key + (np.uint64(steps) + np.uint64(1)) * _GOLDEN
+    z = np.uint64(key) + (np.uint64(steps) + np.uint64(1)) * _GOLDEN
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
     return z ^ (z >> np.uint64(31))
 
 
-@njit(cache=True)
+@cached_njit()
 def key_of(stream: int, owner: int, counter: int) -> np.uint64:
     return _advance(_advance(np.uint64(stream), owner), counter)
 
 
-@njit(cache=True)
+@cached_njit()
 def uniform_at(key: np.uint64, position: int) -> float:
     return np.int64(_advance(key, position) >> np.uint64(11)) * 2.0**-53
 
 
-@njit(cache=True)
+@cached_njit()
 def add_normal(key: np.uint64, scale: float, out: Array) -> None:
     """Add `scale` times standard normals (Marsaglia's polar method) to a vector.
 
     They use negative positions, so that one key serves a sample's rows and its noise.
     """
-    position, filled = -1, 0
+    position = -1
+    filled = 0
     while filled < out.size:
         u = 2 * uniform_at(key, position - 1) - 1
         v = 2 * uniform_at(key, position - 2) - 1
@@ -67,7 +68,7 @@ def add_normal(key: np.uint64, scale: float, out: Array) -> None:
             filled += 2
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _fill(stream: int, owners: Array, counter: int, gaussian: bool, out: Array) -> None:
     for row in range(owners.size):
         key = key_of(stream, owners[row], counter)

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import DTypeLike
 from pydantic import Field, PositiveInt, model_validator
 
 from gossipnet.agent import Array, Condition
+from gossipnet.kernels import cached_njit
 from gossipnet.tables import Table
 
 Uniform = Callable[[int], Array]
@@ -209,13 +209,13 @@ class Quantize(_Scaled):
         return values
 
 
-@njit(cache=True)
+@cached_njit()
 def _middle(bits: int) -> float:
     """The code that stands for zero. One code goes unused for it, unless there are only two."""
     return max(2**bits - 2, 1) / 2
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _round_and_pack(values: Array, scales: Array, draws: Array, bits: int, out: Array) -> Array:
     """Write each row's codes after its scale's place, and return the factors that contract."""
     middle = _middle(bits)
@@ -243,7 +243,7 @@ def _round_and_pack(values: Array, scales: Array, draws: Array, bits: int, out: 
     return shrink
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _unpack(scales: Array, codes: Array, bits: int, out: Array) -> None:
     middle, mask = _middle(bits), (1 << bits) - 1
     for row in range(len(out)):

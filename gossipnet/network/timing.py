@@ -5,10 +5,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from gossipnet.agent import Array
 from gossipnet.draws import key_of, uniform_at
+from gossipnet.kernels import cached_njit
 from gossipnet.network.faults import DELIVERED, DOWN
 from gossipnet.network.frames import HEADER_BYTES, PACKET_HEADERS, PACKET_PAYLOAD
 from gossipnet.network.schedule import CLOSE, FROM_SERVER, NEIGHBORS, TO_SERVER
@@ -29,7 +29,7 @@ ROUND = _record("end", "latency_max", *TRAFFIC, *SPLIT)
 FLIGHT = _record("start", "bits", "delay", "finish", "late")
 SENDER, RECEIVER, SLOT, FATE, BY_SENDER, OPPOSITE = range(6)
 
-_kernel = njit(cache=True, nogil=True, error_model="numpy")
+_kernel = cached_njit(nogil=True, error_model="numpy")
 
 
 class Rules(NamedTuple):

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, Protocol, Self, get_args
 
 import numpy as np
-from numba import njit
 from pydantic import model_validator
 
 from gossipnet.agent import Array, Sample
 from gossipnet.draws import add_normal, key_of, uniform_at
 from gossipnet.errors import InputError, unknown
+from gossipnet.kernels import cached_njit
 from gossipnet.plugins import blame
 from gossipnet.problems.base import Plain, Problem, penalty, penalty_gradient
 from gossipnet.problems.rows import Rows
@@ -233,12 +233,12 @@ def _frozen(array: Array) -> Array:
     return view
 
 
-@njit(cache=True)
+@cached_njit()
 def _draw_rows(key: np.uint64, begin: int, end: int, low: int, high: int) -> Array:
     return np.array([low + int(uniform_at(key, at) * (high - low)) for at in range(begin, end)])
 
 
-@njit(cache=True)
+@cached_njit()
 def _scatter(values: Array, columns: Array, starts: Array, picked: Array, out: Array) -> None:
     for place, row in enumerate(picked):
         for entry in range(starts[row], starts[row + 1]):

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gossipnet.agent import Array, Sample
 from gossipnet.draws import add_normal, key_of, uniform_at
+from gossipnet.kernels import cached_njit
 from gossipnet.problems.base import Plain, Problem, penalty, penalty_gradient
 from gossipnet.problems.rows import Rows
 
@@ -26,14 +27,13 @@ LOSSES = {
     "average": AVERAGE,
 }
 _OPTIONS: dict[str, Any] = {
-    "cache": True,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
 }
-_inline = njit(inline="always")
+_inline = cached_njit(inline="always")
 # Without reference counts, which would cost more than a short row's arithmetic.
-_per_row = njit(_nrt=False, **_OPTIONS)
+_per_row = cached_njit(_nrt=False, **_OPTIONS)
 _LOOK_AHEAD = 6
 _REQUESTED_VALUES = 320
 
@@ -263,7 +263,7 @@ def _compiled(kernel: Any, dtype: str) -> Any:
     else:
         problem, sample = (whole, double, double, given(double)), (whole, whole, given(whole))
         arguments = (*problem, whole, *sample, block, double, whole, block, out)
-    return njit(**_OPTIONS)(kernel).compile((*rows, *arguments))
+    return cached_njit(**_OPTIONS)(kernel).compile((*rows, *arguments))
 
 
 def load_kernels(dtype: str) -> None:

@@ -8,11 +8,11 @@ coordinate on only with chance p_i.
 import math
 
 import numpy as np
-from numba import njit
 
 from gossipnet.agent import Array, Sample
 from gossipnet.draws import key_of, uniform_at
 from gossipnet.errors import InputError
+from gossipnet.kernels import cached_njit
 from gossipnet.limits import require_memory
 from gossipnet.problems.base import Plain, Problem
 
@@ -97,7 +97,7 @@ def _check_lengths(lengths: Array) -> None:
     require_memory(8 * lengths.sum() * len(lengths), "a copy of the chains at every agent")
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def chain(x: Array) -> tuple[float, Array]:
     """F and its gradient."""
     value, partials = 0.0, np.zeros(x.size)
@@ -117,7 +117,7 @@ def chain(x: Array) -> tuple[float, Array]:
     return value, partials
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _hits(stream: int, agent: int, counter: int, size: int, chance: float) -> int:
     """A binomial draw, by jumping from one success to the next: batches can be huge."""
     key, log_miss = key_of(stream, agent, counter), math.log1p(-chance)

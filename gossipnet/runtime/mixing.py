@@ -4,9 +4,10 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 
 from gossipnet.agent import Array
+from gossipnet.kernels import cached_njit
 
 
 def _combine(
@@ -44,7 +45,7 @@ def combiner(dtype: str) -> Any:
     weights = types.Array(types.float64, 1, "C", readonly=True)
     table = types.Array(real, 2, "C", readonly=True)
     signature = (indices, indices, weights, table, types.int64, real[:, ::1])
-    return njit(cache=True, nogil=True)(_combine).compile(signature)
+    return cached_njit(nogil=True)(_combine).compile(signature)
 
 
 def mean_of_rows(table: Array, rows: Array) -> Array:

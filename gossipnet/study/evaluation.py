@@ -3,9 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from numba import njit
 
 from gossipnet.agent import Array
+from gossipnet.kernels import cached_njit
 from gossipnet.network.meter import Columns
 from gossipnet.problems.base import Problem
 from gossipnet.problems.linear import LinearProblem
@@ -14,7 +14,7 @@ _CACHED_MODEL_BYTES = 2**18
 _LARGE_DATA = 2**22
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc"})
+@cached_njit(nogil=True, fastmath={"reassoc"})
 def _distance_sq(x: Array, y: Array) -> float:
     total = 0.0
     for j in range(x.size):
@@ -22,7 +22,7 @@ def _distance_sq(x: Array, y: Array) -> float:
     return total
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _spread(models: Array, optimum: Array, means: Array, errors: Array) -> None:
     """Per evaluation: the agents' mean, and their consensus error, mean and worst distance."""
     n = models.shape[1]

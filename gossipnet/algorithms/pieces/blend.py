@@ -4,9 +4,10 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 
 from gossipnet.agent import Array
+from gossipnet.kernels import cached_njit
 
 
 def _add_up(out: Array, factors: Any, arrays: Any) -> None:
@@ -24,7 +25,7 @@ def _kernel(dtype: np.dtype, terms: int) -> Any:
     real = getattr(types, dtype.name)
     given = types.UniTuple(types.Array(real, 2, "C", readonly=True), terms)
     signature = (real[:, ::1], types.UniTuple(types.float64, terms), given)
-    return njit(cache=True, nogil=True)(_add_up).compile(signature)
+    return cached_njit(nogil=True)(_add_up).compile(signature)
 
 
 def blend(factors: tuple[float, ...], *arrays: Array) -> Array:
