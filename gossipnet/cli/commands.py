@@ -1,6 +1,5 @@
 """The commands and their options. Each imports what it needs when it runs, to keep --help quick."""
 
-import contextlib
 import itertools
 import sys
 import tomllib
@@ -115,12 +114,9 @@ def _study(scenario: Any, out: Path | None, resume: bool, report: bool, **option
     if any(run["round"] >= 0 for run in results.info["runs"]):
         from gossipnet.results.excerpt import excerpt
 
-        # After `| head`, rich sends the output nowhere and exits. The report is still wanted.
-        with contextlib.suppress(SystemExit):
-            display.summary(excerpt(results))
+        display.summary(excerpt(results))
         page = f"\nReport:  {results.report()}" if report else ""
-        with contextlib.suppress(SystemExit):
-            display.say(f"Results: {folder}{page}")
+        display.say(f"Results: {folder}{page}")
     if failure:
         raise failure
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from gossipnet import packing, plugins
 from gossipnet.limits import ONE_THREAD
+from gossipnet.streams import shield
 
 
 class Line:
@@ -60,7 +61,8 @@ class Child(Line):
 
 
 def line_to_parent() -> Line:
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # It ends by a kill.
+    shield("stdout")
+    shield("stderr")
     orders, answers = map(int, sys.argv[2:])
     return Line(Connection(orders, writable=False), Connection(answers, readable=False))
 
