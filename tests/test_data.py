@@ -45,7 +45,7 @@ def test_default_data_imports_nothing_heavy():
     code = (
         "import sys; from gossipnet.data import *;"
         "load_dataset(DataTable(), agents=2, seed=0, task='binary', folder='.');"
-        "assert not {'sklearn', 'pandas', 'scipy.sparse', 'pooch'} & set(sys.modules)"
+        "assert not {'sklearn', 'pandas', 'scipy.sparse', 'requests'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -188,6 +188,7 @@ def publish(tmp_path, monkeypatch):
     monkeypatch.setenv("GOSSIPNET_DATA", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("gossipnet.data.download.PAUSE_SECONDS", 0)
     url = f"http://127.0.0.1:{server.server_port}/"
     monkeypatch.setattr(named, "URLS", dict.fromkeys(named.URLS, url))
 

@@ -13,7 +13,6 @@ from gossipnet.data.rows import Rows, from_arrays, label_text
 from gossipnet.data.table import DataTable
 from gossipnet.errors import InputError
 
-TIMEOUT_S = 4
 _LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/"
 URLS = {
     "a9a": _LIBSVM,
@@ -115,23 +114,22 @@ def _fetch(name: str, file: str) -> Path:
 
 
 def _download(name: str, file: str) -> Path:
-    import pooch
+    from gossipnet.data.download import download
 
-    folders, url = _folders(), URLS[name] + file
+    folders = _folders()
     read_only = folders[0].exists() and not os.access(folders[0], os.W_OK)
-    folder = folders[-1] if read_only else folders[0]
-    downloader = pooch.HTTPDownloader(timeout=TIMEOUT_S, chunk_size=2**16)
+    path = (folders[-1] if read_only else folders[0]) / file
+    url = URLS[name] + file
     try:
-        return Path(pooch.retrieve(url, FILES[name][file], file, folder, downloader=downloader))
+        download(url, path, FILES[name][file])
     except OSError as error:
-        reason = type(error).__name__
-    except ValueError:
-        reason = "its checksum differs from the published one"
-    absent = ", ".join(other for other in FILES[name] if _local(other) is None)
-    raise InputError(
-        f"data.source: could not download {url} ({reason}). Put {absent} from {URLS[name]} in "
-        f"{folders[0]}, or set GOSSIPNET_DATA to a folder that holds the same"
-    )
+        absent = ", ".join(other for other in FILES[name] if _local(other) is None)
+        raise InputError(
+            f"data.source: could not download {url} to {path.parent} "
+            f"({error.strerror or error}). Put {absent} from {URLS[name]} in {folders[0]}, "
+            "or set GOSSIPNET_DATA to a folder that holds the same"
+        ) from None
+    return path
 
 
 def _read_cifar(path: Path) -> tuple[Rows, Rows]:
