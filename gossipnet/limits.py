@@ -1,7 +1,13 @@
-"""Refusals of jobs that this machine cannot hold."""
+"""What this machine, or its container, can hold, and refusals of what it cannot."""
 
+import contextlib
+import math
 import os
+import platform
 import resource
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -15,36 +21,95 @@ MAX_BATCH = 10**9
 MAX_FRAME_BYTES = 2**30
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 """The environment of processes that share the cores among themselves."""
+ARRAYS_PER_AGENT = 12
+"""Model-sized arrays held at once by a typical method, with its messages and a checkpoint."""
+GATHERED_PER_AGENT = 4
+"""Those that a coordinator needs to evaluate and checkpoint an agent that lives elsewhere."""
+
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def _cgroups(controller: str) -> Iterator[tuple[int, Path]]:
+    """The version and folder of this process's control group, and of each one above it.
+
+    A container may see only its own group, as the root; the other folders then do not exist.
+    """
+    try:
+        memberships = _OWN_CGROUPS.read_text().splitlines()
+    except OSError:
+        return
+    for membership in memberships:
+        _, controllers, path = membership.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            if not controllers:
+                yield 2, _CGROUP_ROOT / group
+            elif controller in controllers.split(","):
+                yield 1, _CGROUP_ROOT / controller / group
+
+
+def _memory() -> tuple[int, int]:
+    """The bytes that this process may have in all, and those of them that are free."""
+    machine = psutil.virtual_memory()
+    total, free = machine.total, machine.available
+    for version, group in _cgroups("memory"):
+        file = group / ("memory.max" if version == 2 else "memory.limit_in_bytes")
+        with contextlib.suppress(OSError, ValueError, KeyError):  # No limit, or "max".
+            limit = int(file.read_text())
+            total = min(total, limit)
+            free = min(free, limit)
+            # Not the group's whole usage, which counts cached files that would give way.
+            usage = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+            free = min(free, limit - int(usage["anon" if version == 2 else "total_rss"]))
+    return total, free
+
+
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    counts = [count or 1]
+    for version, group in _cgroups("cpu"):
+        files = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        with contextlib.suppress(OSError, ValueError):  # No quota, or "max".
+            text = " ".join((group / file).read_text() for file in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                counts.append(math.ceil(quota / period))
+    return min(counts)
 
 
 def require_memory(needed: float, purpose: str) -> None:
-    """Refuse, before allocating it, more memory than the machine has."""
-    installed = psutil.virtual_memory().total
-    if needed > installed:
+    """Refuse, before allocating it, more memory than this process may have."""
+    total, _ = _memory()
+    if needed > total:
+        limited = total < psutil.virtual_memory().total
+        holder = "this container or job is limited to" if limited else "this machine has"
         raise InputError(
             f"{purpose} needs about {needed / 2**30:,.1f} GiB of memory, "
-            f"and this machine has {installed / 2**30:,.1f} GiB"
+            f"and {holder} {total / 2**30:,.1f} GiB"
         )
 
 
+def require_agent_memory(agents: int, model: Any, data_bytes: int = 0) -> None:
+    """Refuse to hold this many agents here, each with a model like the array `model`."""
+    needed = ARRAYS_PER_AGENT * agents * model.nbytes + data_bytes
+    purpose = f"running {agents:,} agents with {model.size:,} parameters on {platform.node()}"
+    require_memory(needed, purpose)
+
+
 def fitting_in_memory(each: float) -> int:
-    return int(psutil.virtual_memory().available // each)
+    _, free = _memory()
+    return int(free // each)
 
 
 def raise_descriptor_limit(needed: int, purpose: str) -> None:
     """Allow this process all the open files that it may have, and refuse if that is too few."""
-    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = max(needed, 10_240) if most == resource.RLIM_INFINITY else most
+    allowed, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = max(needed, 10_240) if hard == resource.RLIM_INFINITY else hard
     if needed > most:
         raise InputError(
             f"{purpose} need about {needed:,} open files in one process, and the limit is "
             f"{most:,}: raise `ulimit -Hn`, use more workers, or use the vector runtime"
         )
     if allowed != resource.RLIM_INFINITY and allowed < most:
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (most, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-        )
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))

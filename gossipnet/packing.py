@@ -8,8 +8,16 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from gossipnet.errors import InputError, RunError
+
 _ARRAY = 1
 _ALIGNMENT = 64
+_ANY_TEXT = "surrogatepass"
+"""File names that are not UTF-8 reach Python as text that strict UTF-8 refuses."""
+
+
+class Malformed(RunError, ValueError):
+    """Bytes that are not a packed message."""
 
 
 def pack(message: Any) -> list[Any]:
@@ -20,15 +28,19 @@ def pack(message: Any) -> list[Any]:
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
-            raise TypeError(f"only arrays and numbers can be kept, not {type(value).__name__}")
+            raise TypeError(f"{value!r:.60} is not text, a number of up to 64 bits or an array")
         buffers.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
         return msgpack.ExtType(_ARRAY, msgpack.packb([value.dtype.str, value.shape]))
 
-    return [msgpack.packb(message, default=set_aside), *buffers]
+    try:
+        header = msgpack.packb(message, default=set_aside, unicode_errors=_ANY_TEXT)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"cannot encode a message: {error}") from None
+    return [header, *buffers]
 
 
 def unpack(parts: list[Any]) -> Any:
-    """The inverse of `pack`. Arrays are read-only views of `parts`. Raises ValueError."""
+    """The inverse of `pack`. Arrays are read-only views of `parts`. Raises Malformed."""
     buffers = iter(parts[1:])
 
     def take(code: int, description: bytes) -> Any:
@@ -39,16 +51,25 @@ def unpack(parts: list[Any]) -> Any:
         return array
 
     try:
-        return msgpack.unpackb(parts[0], ext_hook=take)
+        return msgpack.unpackb(
+            parts[0], ext_hook=take, strict_map_key=False, unicode_errors=_ANY_TEXT
+        )
     except Exception as error:
-        raise ValueError(f"malformed message ({error})") from None
+        raise Malformed(f"malformed message ({error})") from None
 
 
 def pieces(message: Any) -> list[Any]:
     """A file's content: the number and sizes of the parts, then each part, aligned."""
     parts = pack(message)
     sizes = np.array([len(parts), *map(len, parts)], "<u8").tobytes()
-    return [piece for part in (sizes, *parts) for piece in (part, bytes(-len(part) % _ALIGNMENT))]
+    padded = []
+    for part in (sizes, *parts):
+        padded += [part, bytes(_padding(len(part)))]
+    return padded
+
+
+def _padding(size: int) -> int:
+    return -size % _ALIGNMENT
 
 
 def dumps(message: Any) -> bytes:
@@ -57,11 +78,14 @@ def dumps(message: Any) -> bytes:
 
 def loads(block: Any) -> Any:
     view = memoryview(block)
-    count = int(np.frombuffer(view[:8], "<u8")[0])
-    parts, position = [], 0
+    count = int.from_bytes(view[:8], "little")
+    if len(view) < 8 * (count + 1):
+        raise Malformed("malformed message (it is cut short)")
+    parts = []
+    position = 0
     for size in [8 * (count + 1), *np.frombuffer(view, "<u8", count, offset=8).tolist()]:
         parts.append(view[position : position + size])
-        position += size + -size % _ALIGNMENT
+        position += size + _padding(size)
     return unpack(parts[1:])
 
 

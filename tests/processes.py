@@ -79,6 +79,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def can_isolate():
+    tools = all(map(shutil.which, ("ip", "unshare")))
+    return tools and subprocess.run(["unshare", "--net", "--mount", "true"]).returncode == 0
+
+
 def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

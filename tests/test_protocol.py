@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gossipnet.errors import InputError, RunError
 from gossipnet.network import frames
+from gossipnet.packing import Malformed
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.protocol import Barrier, Roster
 from gossipnet.runtime.actors.transport import Sockets, parse
@@ -45,6 +46,16 @@ def test_the_roster_refuses_other_versions_and_says_who_is_missing():
     assert roster.shortfall(3, 5).startswith(
         "2 of 3 workers did not join within 5 s (joined: process 1 on h); refused: process 2"
     )
+
+
+def test_the_roster_notes_a_place_that_other_machines_can_reach():
+    roster = Roster()
+    for place in (None, "ipc:///folder", "tcp://127.0.1.1"):
+        roster.admit(b"a", hello(1) | {"place": place})
+    assert roster.outside_place is None
+    for place in ("tcp://10.9.0.2", "tcp://127.0.0.1"):
+        roster.admit(b"a", hello(1) | {"place": place})
+    assert roster.outside_place == "tcp://10.9.0.2"
 
 
 def test_answers_come_in_order_of_rank_and_only_from_this_epoch(barrier):
@@ -102,8 +113,10 @@ def test_different_phases_are_named_instead_of_awaited(barrier):
     "message", [{"type": "stop"}, {"type": "done"}, hello("1"), waiting(0) | {"phases": 3}]
 )
 def test_messages_without_their_fields_are_not_from_a_worker(message):
-    assert protocol.is_from_a_worker(hello(1)) and protocol.is_from_a_worker(waiting(0))
-    assert not protocol.is_from_a_worker(message)
+    protocol.require_from_a_worker(hello(1))
+    protocol.require_from_a_worker(waiting(0))
+    with pytest.raises(Malformed):
+        protocol.require_from_a_worker(message)
 
 
 def received(pieces):
@@ -112,20 +125,23 @@ def received(pieces):
 
 def test_a_large_message_travels_in_bounded_frames():
     sent, values = [], np.arange(400_000.0)
-    wire = SimpleNamespace(send_multipart=lambda pieces, *_: sent.extend(pieces))
+    wire = SimpleNamespace(send_multipart=lambda pieces, *_, copy: sent.extend(pieces))
     Sockets.send(SimpleNamespace(secure=True), wire, {"type": "done", "x": [values, values[:0]]})
     assert max(map(len, sent)) == 2**20
     assert [array.tolist() for array in received(sent)["x"]] == [values.tolist(), []]
-    assert received(sent[:-1]) is None
+    with pytest.raises(Malformed):
+        received(sent[:-1])
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(st.binary(max_size=30), max_size=3), st.booleans())
 def test_arbitrary_frames_are_no_message(pieces, framed):
-    assert received([msgpack.packb(list(map(len, pieces)))] * framed + pieces) is None
+    with pytest.raises(Malformed):
+        received([msgpack.packb(list(map(len, pieces)))] * framed + pieces)
 
 
 def test_an_array_of_objects_is_no_message():
     array = msgpack.ExtType(1, msgpack.packb(["|O", [1]]))
     header = msgpack.packb({"type": "done", "report": array})
-    assert received([msgpack.packb([len(header), 8]), header, bytes(8)]) is None
+    with pytest.raises(Malformed):
+        received([msgpack.packb([len(header), 8]), header, bytes(8)])

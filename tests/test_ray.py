@@ -3,13 +3,12 @@
 import importlib.util
 import os
 import secrets
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from processes import SCENARIO, TROUBLED, lab_fixture, run, tables, undisturbed  # noqa: F401
+from processes import SCENARIO, TROUBLED, can_isolate, lab_fixture, run, tables, undisturbed  # noqa: F401
 
 import gossipnet
 
@@ -37,11 +36,6 @@ for study in placed swept; do
     mv nodes $study.nodes
 done
 """
-
-
-def can_isolate():
-    tools = all(map(shutil.which, ("ip", "unshare")))
-    return tools and subprocess.run(["unshare", "--net", "--mount", "true"]).returncode == 0
 
 
 @pytest.mark.slow

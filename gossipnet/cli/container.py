@@ -19,13 +19,16 @@ from pathlib import Path
 from gossipnet.cli import main
 from gossipnet.cli.commands import default_folder
 
-_SECRET, _STUDY, _RESULTS = Path("/run/gossipnet/secret"), Path("/study"), Path("/results")
+_SECRET = Path("/run/gossipnet/secret")
+_STUDY = Path("/study")
+_RESULTS = Path("/results")
 _IMAGE_USER = 1000
 _START_SECONDS = 120
 
 
 def _coordinate() -> None:
-    fresh, secret = _SECRET.with_suffix(".new"), secrets.token_hex(32)
+    fresh = _SECRET.with_suffix(".new")
+    secret = secrets.token_hex(32)
     held = os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     os.write(held, secret.encode())
     os.fchown(held, _IMAGE_USER, _IMAGE_USER)
@@ -70,7 +73,8 @@ def _keep_a_worker() -> None:
     """One that dies is replaced."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
-    deadline, worker = time.monotonic() + _START_SECONDS, None
+    deadline = time.monotonic() + _START_SECONDS
+    worker = None
     while not _coordinator_runs():
         if time.monotonic() > deadline:
             sys.exit(f"gossipnet: no coordinator started within {_START_SECONDS} s")
@@ -83,4 +87,7 @@ def _keep_a_worker() -> None:
 
 
 if __name__ == "__main__":
-    _coordinate() if sys.argv[1] == "coordinator" else _keep_a_worker()
+    if sys.argv[1] == "coordinator":
+        _coordinate()
+    else:
+        _keep_a_worker()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gossipnet.agent import Array
+from gossipnet.limits import require_agent_memory
 from gossipnet.network import frames
 from gossipnet.network.meter import Columns, Meter
 from gossipnet.network.trace import Trace
@@ -24,6 +25,7 @@ class DryRun(NamedTuple):
 
 
 def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job, rounds: int) -> DryRun:
+    require_agent_memory(setting.n, problem.x0)
     spec = {
         "kind": "noise-only",
         "x0": problem.x0,

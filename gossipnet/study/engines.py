@@ -8,12 +8,13 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from gossipnet import plugins
 from gossipnet.algorithms import METHODS
 from gossipnet.errors import InputError
-from gossipnet.limits import cores, fitting_in_memory
+from gossipnet.limits import cores, fitting_in_memory, require_agent_memory
 from gossipnet.runtime.spec import Engine
 from gossipnet.runtime.vector import VectorEngine
 from gossipnet.study import pairing
 from gossipnet.study.plan import Plan, blaming, run_memory
 from gossipnet.study.pool import LocalPool, Pool
+from gossipnet.study.world import World
 from gossipnet.tables import Table
 
 _PROCESS_BYTES = 200 * 2**20
@@ -52,10 +53,9 @@ class Venue:
             raise InputError(plugins.only_local(next(iter(own))))
         self._own = own
         for point in self.plan.points:
-            if options.runtime == "actors" and not (options.listen or options.ray):
-                from gossipnet.runtime.actors.local import check_limits
-
-                check_limits(point.world.setting, options.workers or 1)
+            if not (options.listen or options.ray):  # Other machines check for themselves.
+                with blaming(self.plan.scenario.origin):
+                    self._check_room(point.world)
             for variant in point.variants:
                 claimed = variant.job.method not in METHODS and variant.algorithm.is_rowwise()
                 if claimed and options.runtime == "vector":
@@ -65,6 +65,14 @@ class Venue:
             from gossipnet.runtime.actors.on_ray import connect
 
             connect(options.ray)
+
+    def _check_room(self, world: World) -> None:
+        data_bytes = 8 * world.objective.data.get("values", 0)
+        require_agent_memory(world.setting.n, world.objective.problem.x0, data_bytes)
+        if self.options.runtime == "actors":
+            from gossipnet.runtime.actors.local import check_limits
+
+            check_limits(world.setting, self.options.workers or 1)
 
     def _handed(self) -> bytes:
         from gossipnet.study.handover import pickled
@@ -77,7 +85,9 @@ class Venue:
 
     @property
     def threads(self) -> int:
-        return (self.options.runtime == "vector" and self.options.workers) or cores()
+        if self.options.runtime == "vector" and self.options.workers:
+            return self.options.workers
+        return cores()
 
     def engine(self) -> Engine:
         options = self.options
@@ -106,14 +116,16 @@ class Venue:
 
     def pool_size(self) -> int:
         """How many runs may go side by side."""
-        options, points = self.options, self.plan.points
+        options = self.options
+        points = self.plan.points
         timed = options.realtime or any(p.world.setting.network.measured_compute for p in points)
         if timed or options.listen or (options.runtime == "actors" and options.workers):
             return 1
         if options.ray:
             return min(options.jobs or len(self.plan.runs), len(self.plan.runs))
         fitting = fitting_in_memory(_PROCESS_BYTES + 3 * max(map(run_memory, points)))
-        return max(1, min(options.jobs or min(self.threads, fitting), len(self.plan.runs)))
+        wanted = options.jobs or max(1, min(self.threads, fitting))
+        return min(wanted, len(self.plan.runs))
 
     @property
     def pool_at_once(self) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from gossipnet import plugins
+from gossipnet import limits, plugins
 from gossipnet.agent import Algorithm
 from gossipnet.algorithms import METHODS
 from gossipnet.errors import InputError, unknown
@@ -23,9 +23,6 @@ from gossipnet.study.run import Brief
 from gossipnet.study.scenario import ENTRY_KEYS, Scenario, label_of, shown
 from gossipnet.study.tables import ScenarioTable
 from gossipnet.study.world import Workshop, World, resolved
-
-ARRAYS_PER_AGENT = 12
-"""Model-sized arrays held at once by a typical method, with its messages and a checkpoint."""
 
 
 @dataclass(eq=False)
@@ -176,13 +173,14 @@ def make_plan(scenario: Scenario, workshop: Workshop | None = None) -> Plan:
 
 
 def run_memory(point: Point) -> int:
-    return ARRAYS_PER_AGENT * point.world.setting.n * point.world.objective.problem.x0.nbytes
+    return limits.ARRAYS_PER_AGENT * point.world.setting.n * point.world.objective.problem.x0.nbytes
 
 
 def _check_point(point: Point) -> None:
     n, x0 = point.world.setting.n, point.world.objective.problem.x0
     data = 8 * point.world.objective.data.get("values", 0)
-    require_memory(run_memory(point) + data, f"a run of {n:,} agents with {x0.size:,} parameters")
+    gathered = limits.GATHERED_PER_AGENT * n * x0.nbytes  # The agents' hosts check the rest.
+    require_memory(gathered + data, f"a run of {n:,} agents with {x0.size:,} parameters")
     if 2 * x0.nbytes > MAX_FRAME_BYTES:
         raise InputError(f"a model of {x0.size:,} parameters is too large for a 1 GiB message")
 

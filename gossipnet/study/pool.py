@@ -15,6 +15,7 @@ import psutil
 
 from gossipnet import packing
 from gossipnet.errors import InputError, RunError
+from gossipnet.limits import require_agent_memory
 from gossipnet.problems import build_problem
 from gossipnet.problems.base import Plain, Problem
 from gossipnet.results.folder import Progress
@@ -52,6 +53,8 @@ def read_answer(answer: bytes) -> Progress:
     fields = packing.loads(answer)
     if "bad_input" in fields:
         raise InputError(fields["bad_input"])
+    if "unreadable" in fields:
+        raise RunError(f"a run's process cannot read its orders: {fields['unreadable']}")
     return Progress(**fields)
 
 
@@ -67,6 +70,15 @@ def _engine(runtime: str, handed: bytes) -> Engine:
 
 def advance_slice(key: object, packed_setting: Any, request: bytes, handed: bytes) -> bytes:
     """`key` stands for the setting, which is unpacked only when it changes."""
+    try:
+        return packing.dumps(vars(_advance(key, packed_setting, request, handed)))
+    except InputError as error:
+        return packing.dumps({"bad_input": str(error)})
+    except packing.Malformed as error:
+        return packing.dumps({"unreadable": str(error)})
+
+
+def _advance(key: object, packed_setting: Any, request: bytes, handed: bytes) -> Progress:
     runtime, job, brief, checkpoint, software, seconds = packing.loads(request)
     engine = _ENGINES.pop(runtime, None) or _engine(runtime, handed)
     try:
@@ -75,10 +87,10 @@ def advance_slice(key: object, packed_setting: Any, request: bytes, handed: byte
             _BUILT.clear()
             setting = Setting.from_plain(packing.loads(packed_setting))
             _BUILT[key] = setting, build_problem(setting.problem)
-        run = Run(*_BUILT[key], Job(*job), Brief(*brief), engine, checkpoint)
-        return packing.dumps(vars(run.advance(seconds + len(request) / 2e7, pausing=True)))
-    except InputError as error:
-        return packing.dumps({"bad_input": str(error)})
+        setting, problem = _BUILT[key]
+        require_agent_memory(setting.n, problem.x0)
+        run = Run(setting, problem, Job(*job), Brief(*brief), engine, checkpoint)
+        return run.advance(seconds + len(request) / 2e7, pausing=True)
     finally:
         if runtime == ISOLATED:
             engine.close()
@@ -91,10 +103,12 @@ class LocalPool:
 
     def __init__(self, size: int, handed: bytes, timeout: float) -> None:
         self.appetite = size + 1  # One waits, so that no process idles while results are written.
-        self._handed, self._timeout = handed, timeout
+        self._handed = handed
+        self._timeout = timeout
         self._data = tempfile.TemporaryFile()  # noqa: SIM115
         self._places: dict[Setting, tuple[int, int]] = {}
-        self._callers, self._closed = ThreadPoolExecutor(size), False
+        self._callers = ThreadPoolExecutor(size)
+        self._closed = False
         self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
 
     def submit(self, setting: Setting, request: bytes) -> Future[bytes]:
@@ -111,10 +125,12 @@ class LocalPool:
 
     def _call(self, place: tuple[int, int], request: bytes) -> bytes:
         try:
-            child, is_new = self._idle.get_nowait(), False
+            child = self._idle.get_nowait()
+            is_new = False
         except queue.Empty:
             data = self._data.fileno()
-            child, is_new = Child(__name__, f"{os.getpid()},{data}", (data,)), True
+            child = Child(__name__, f"{os.getpid()},{data}", (data,))
+            is_new = True
         answered = threading.Event()
         threading.Thread(target=self._watch, args=(child, answered), daemon=True).start()
         try:
@@ -155,7 +171,8 @@ def _exit_when_orphaned(parent: int) -> None:
 
 
 def _serve() -> None:
-    line, (parent, data) = line_to_parent(), map(int, sys.argv[1].split(","))
+    line = line_to_parent()
+    parent, data = map(int, sys.argv[1].split(","))
     threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
     with contextlib.suppress(EOFError, BrokenPipeError):
         (handed,) = line.receive()

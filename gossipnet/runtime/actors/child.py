@@ -18,7 +18,8 @@ class Line:
     """Raises EOFError or OSError when the other end is gone."""
 
     def __init__(self, incoming: Connection, outgoing: Connection) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
+        self._incoming = incoming
+        self._outgoing = outgoing
 
     def send(self, *message: Any) -> None:
         self._outgoing.send_bytes(packing.dumps(message))
@@ -37,7 +38,8 @@ class Line:
 class Child(Line):
     def __init__(self, module: str, argument: str, shared: tuple[int, ...] = ()) -> None:
         """Run `module` with `argument` as sys.argv[1], and the `shared` descriptors open."""
-        (orders, outgoing), (incoming, answers) = Pipe(duplex=False), Pipe(duplex=False)
+        orders, outgoing = Pipe(duplex=False)
+        incoming, answers = Pipe(duplex=False)
         super().__init__(incoming, outgoing)
         with orders, answers:
             theirs = (orders.fileno(), answers.fileno())

@@ -1,5 +1,6 @@
 """The actors runtime as its driver sees it: a coordinator that commands workers."""
 
+import itertools
 import time
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ import zmq
 
 from gossipnet.errors import RunError
 from gossipnet.network.trace import Trace
+from gossipnet.packing import Malformed
 from gossipnet.runtime import reports
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.protocol import Barrier, Member, Message, Roster
@@ -43,15 +45,20 @@ class Coordinator:
         timeout: float = protocol.TIMEOUT,
         join_timeout: float = protocol.JOIN_TIMEOUT,
     ) -> None:
-        self._placement, self._sockets = placement, placement.sockets
-        self._timeout, self._join_timeout = timeout, join_timeout
+        self._placement = placement
+        self._sockets = placement.sockets
+        self._timeout = timeout
+        self._join_timeout = join_timeout
         self._roster = Roster()
         self._crew: dict[bytes, range] = {}
         self._setting: Setting | None = None
         self._span: Span | None = None
-        self._epoch, self._pinged_at = 0, 0.0
+        self._epoch = 0
+        self._pinged_at = 0.0
         self._software = protocol.Software()
-        self._loss, self._deserted, self._short_handed = "", "", False
+        self._loss = ""
+        self._deserted = ""
+        self._short_handed = False
         self._control = self._sockets.make(zmq.ROUTER, server=True, silence=timeout)
         self._control.router_mandatory = True
         try:
@@ -77,7 +84,8 @@ class Coordinator:
     def advance(self, span: Span, judge: Judge | None) -> Report:
         self._span = span
         # Until the span is complete the workers are in no state to be used again.
-        setting, self._setting = self._setting, None
+        setting = self._setting
+        self._setting = None
         self._broadcast("advance", span=span, judged=judge is not None)
         while (answers := self._gather())[0]["type"] == "consult":
             assert judge is not None
@@ -90,6 +98,7 @@ class Coordinator:
         return merged
 
     def close(self) -> None:
+        self._disband()
         deadline = time.monotonic() + protocol.TICK
         while self._control.poll(0) and time.monotonic() < deadline:
             self._receive(0)  # Those that have only just joined are dismissed too.
@@ -98,22 +107,34 @@ class Coordinator:
         self._control.close(linger=1000)
         self._placement.close()
 
+    def _disband(self) -> None:
+        self._setting = None
+        self._crew = {}
+
     def _assign(self, setting: Setting, wanted: int) -> None:
-        self._setting, self._crew = None, {}
+        self._disband()
         crew = self._muster(wanted)
         self._epoch += 1
         self._crew = dict(zip(crew, reports.split(setting.n, len(crew)), strict=True))
+        self._broadcast("ping")
         for identity, agents in self._crew.items():
-            bounds = (agents.start, agents.stop)
-            self._send(identity, "assign", agents=bounds, setting=setting.to_plain(agents))
+            self._send(
+                identity,
+                "assign",
+                agents=(agents.start, agents.stop),
+                setting=setting.to_plain(agents),
+                outside_place=self._roster.outside_place,
+            )
         bound = [answer["addresses"] for answer in self._gather()]
         server = bound[0].pop()
-        self._broadcast("peers", addresses=[*(a for listed in bound for a in listed), server])
+        self._broadcast("peers", addresses=[*itertools.chain(*bound), server])
         self._setting = setting
 
     def _muster(self, wanted: int) -> list[bytes]:
         """Once a study has begun, it goes on with the survivors if no replacement comes."""
-        began, members, started = time.monotonic(), self._roster.members, 0
+        began = time.monotonic()
+        members = self._roster.members
+        started = 0
         self._ping(force=True)
         while len(members) < wanted:
             if self._deserted:  # The other runs of a sweep do not wait again.
@@ -147,9 +168,17 @@ class Coordinator:
         if not self._control.poll(1000 * seconds):
             return b"", None
         sender, *frames = self._control.recv_multipart(copy=False)
-        identity, message = sender.bytes, parse(frames)
-        if message is None or not protocol.is_from_a_worker(message):
-            return identity, None
+        identity = sender.bytes
+        try:
+            message = parse(frames)
+            protocol.require_from_a_worker(message)
+        except Malformed as error:
+            if identity not in self._crew:
+                return identity, None
+            # It may be the answer that the barrier waits for.
+            worker = self._roster.members[identity]
+            self._disband()
+            raise RunError(f"the coordinator cannot read what {worker} sent: {error}") from None
         if message["type"] == "hello" and (refusal := self._roster.admit(identity, message)):
             self._reaches(identity, {"type": "stop", "refusal": refusal})
         return identity, message
@@ -173,13 +202,14 @@ class Coordinator:
         member = self._roster.members.pop(identity)
         fate = self._placement.discard(member)
         if identity in self._crew:
-            agents, self._setting, self._crew = self._crew[identity], None, {}
-            when = "while starting"
-            if span := self._span:
-                several = span.last > span.first
-                when = (
-                    f"in rounds {span.first}-{span.last}" if several else f"in round {span.first}"
-                )
+            agents = self._crew[identity]
+            self._disband()
+            if self._span is None:
+                when = "while starting"
+            elif self._span.first == self._span.last:
+                when = f"in round {self._span.first}"
+            else:
+                when = f"in rounds {self._span.first}-{self._span.last}"
             self._loss = f"the worker of {name_agents(agents)} ({member}) {fate} {when}"
             raise WorkersLost(self._loss)
 

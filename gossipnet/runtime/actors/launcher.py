@@ -32,7 +32,8 @@ def _serve(parent: Line, folder: str, children: dict[int, Any]) -> None:
     combiner(dtype)
     while True:
         if parent.poll(0.05):
-            for _ in range(*parent.receive()):
+            (count,) = parent.receive()
+            for _ in range(count):
                 running = memoryview(mmap.mmap(-1, 8)).cast("q")
                 running[0] = NOBODY
                 if not (pid := os.fork()):
@@ -60,7 +61,8 @@ def _be_worker(parent: Line, folder: str, running: memoryview) -> None:
 
 
 def main() -> None:
-    parent, folder = line_to_parent(), sys.argv[1]
+    parent = line_to_parent()
+    folder = sys.argv[1]
     children: dict[int, Any] = {}
     with contextlib.suppress(EOFError, BrokenPipeError):
         _serve(parent, folder, children)

@@ -33,7 +33,8 @@ _BARRIER_SECONDS = 100e-6
 def fastest_worker_count(setting: Setting, job: Job, rounds: int) -> int:
     """More processes share the work, but must start, and messages between them cost more."""
     width = Rows(*setting.problem["rows"]).width if "rows" in setting.problem else 0
-    graph, phases = setting.topology.backbone, job.fields.get("gossip_rounds")
+    graph = setting.topology.backbone
+    phases = job.fields.get("gossip_rounds")
     phases = phases if isinstance(phases, int) else 1
     messages = len(setting.topology.graph(0).senders) - setting.n
     gossip = setting.n * (4e-6 + 5e-9 * width) + messages * (1e-6 + 1e-9 * width)
@@ -46,8 +47,11 @@ def fastest_worker_count(setting: Setting, job: Job, rounds: int) -> int:
         return rounds * (phases * per_phase + computing / workers) + _LAUNCH_SECONDS
 
     most = min(cores(), setting.n)
-    counts = sorted({min(2**power, most) for power in range(1, most.bit_length() + 1)} - {1})
-    times = {1: rounds * (phases * gossip + computing)} | {n: seconds(n) for n in counts}
+    times = {1: rounds * (phases * gossip + computing)}
+    count = 1
+    while count < most:
+        count = min(2 * count, most)
+        times[count] = seconds(count)
     return min(times, key=times.__getitem__)
 
 
@@ -67,12 +71,15 @@ class LocalPlacement:
     ) -> None:
         """`rounds` is the size of the whole study, for the default worker count."""
         self.sockets = Sockets()
-        self._workers, self._handed, self._rounds = workers, handed, rounds
+        self._workers = workers
+        self._handed = handed
+        self._rounds = rounds
         self._in_thread = in_thread
         self._thread: threading.Thread | None = None
         self._folder: str | None = None
         self._launcher: Child | None = None
-        self._ordered, self._running = 0, set[int]()
+        self._ordered = 0
+        self._running: set[int] = set()
         self._fates: dict[int, str] = {}
 
     def listen(self, control: Any) -> None:
@@ -122,15 +129,18 @@ class LocalPlacement:
             except EOFError:
                 reason = f"ended with its launcher, which {fate(self._launcher.end(patience=1))}"
                 self._fates |= dict.fromkeys(self._running, reason)
-                self._launcher, self._ordered, self._running = None, 0, set()
+                self._launcher = None
+                self._ordered = 0
+                self._running.clear()
                 return
             if not end:
                 self._ordered -= 1
                 self._running.add(pid)
             elif pid in self._running:
                 self._running.remove(pid)
-                culprit = "" if end[1] == NOBODY else f" while running agent {end[1]}"
-                self._fates[pid] = fate(end[0]) + culprit
+                code, agent = end
+                culprit = "" if agent == NOBODY else f" while running agent {agent}"
+                self._fates[pid] = fate(code) + culprit
 
     def discard(self, member: Member) -> str:
         deadline = time.monotonic() + 1

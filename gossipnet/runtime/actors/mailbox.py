@@ -25,7 +25,8 @@ class Mailbox:
     """Frames are kept by header until they are asked for, so arrival order never matters."""
 
     def __init__(self, socket: Any, office: "PostOffice") -> None:
-        self.socket, self._office = socket, office
+        self.socket = socket
+        self._office = office
         self.frames: dict[bytes, bytes] = {}
         self.awaited: bytes | None = None
         socket.rcvtimeo = _BLOCKING_MS
@@ -49,7 +50,8 @@ class Mailbox:
 
     async def wait_for(self, header: bytes, size: int) -> bytes:
         """Like `take`, after a `take` that found nothing: only then will the descriptor signal."""
-        self.awaited, self._office.in_step = header, False
+        self.awaited = header
+        self._office.in_step = False
         while True:
             self._waiter = self._loop.create_future()
             if not self._watching:
@@ -81,7 +83,8 @@ class PostOffice:
 
     def __init__(self, sockets: Sockets, owners: list[int], place: str | None) -> None:
         """`place` is "tcp://host" or "ipc://folder"; None if there is no other worker."""
-        self._sockets, self._name = sockets, uuid.uuid4().hex[:12]
+        self._sockets = sockets
+        self._name = uuid.uuid4().hex[:12]
         self._outgoing: dict[int, Any] = {}
         self._senders: dict[int, Callable[[bytes], Any]] = {}
         self.mailboxes: dict[int, Mailbox] = {}

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import platform
 import secrets
@@ -57,23 +58,29 @@ class RayPlacement(RemotePlacement):
     def __init__(self, workers: int | None, timeout: float) -> None:
         import ray
 
-        cpus, self._secret, self._timeout = cluster_cpus(), secrets.token_hex(32), timeout
-        super().__init__(workers or cpus, f"{ray.util.get_node_ip_address()}:0", self._secret)
-        self._ray, self._cpus = ray, cpus
+        self._ray = ray
+        self._cpus = cluster_cpus()
+        self._secret = secrets.token_hex(32)
+        self._timeout = timeout
+        super().__init__(workers or self._cpus, f"{ray.util.get_node_ip_address()}:0", self._secret)
         self._hosts: dict[Any, tuple[Any, Any]] = {}
         """By the call that lasts as long as the worker: its actor, and its future `Member`."""
 
     def provide(self, count: int) -> int:
-        calls = list(self._hosts)
-        for serving in calls and self._ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
-            self._ray.kill(self._hosts.pop(serving)[0])
+        if calls := list(self._hosts):
+            ended, _ = self._ray.wait(calls, num_returns=len(calls), timeout=0)
+            for serving in ended:
+                host, _ = self._hosts.pop(serving)
+                self._ray.kill(host)
         missing = max(0, count - len(self._hosts))
         # A share of a CPU cannot span two CPUs, so it is one over a whole number.
-        share = 1000 // -(-count // self._cpus) / 1000
+        workers_per_cpu = math.ceil(count / self._cpus)
+        share = math.floor(1000 / workers_per_cpu) / 1000  # Rounded down, so that all fit.
         for _ in range(missing):
             host = self._ray.remote(num_cpus=share, scheduling_strategy="SPREAD")(_Host).remote()
             member = host.member.remote()
-            self._hosts[host.serve.remote(self.address, self._secret, self._timeout)] = host, member
+            serving = host.serve.remote(self.address, self._secret, self._timeout)
+            self._hosts[serving] = host, member
         return missing
 
     def discard(self, member: Member) -> str:

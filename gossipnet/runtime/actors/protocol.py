@@ -1,7 +1,8 @@
 """The coordinator's side of the control protocol, without sockets or clocks.
 
     worker                          coordinator
-    hello(versions)             ->
+    hello(versions, place)      ->
+                                <-  ping(epoch)         also at every tick
                                 <-  assign(epoch, agents, their shards) | stop(refusal)
     bound(addresses)            ->
                                 <-  peers(everyone's addresses), open(job, saved state)
@@ -12,7 +13,8 @@
     done(report) | failed(why)  ->
                                 <-  advance ... | open ... | assign ... | stop
 
-Every assignment starts an epoch with new sockets, and messages of older epochs are ignored.
+Every assignment starts an epoch with new sockets, and messages of older epochs are ignored. A ping
+announces it, so that a worker can report in that epoch that it cannot read its assignment.
 """
 
 import platform
@@ -25,6 +27,7 @@ import numpy as np
 from gossipnet import __version__, plugins
 from gossipnet.errors import InputError, RunError
 from gossipnet.network import frames
+from gossipnet.packing import Malformed
 from gossipnet.runtime.reports import longest_agreeing
 from gossipnet.runtime.spec import Job, Setting, WorkersLost
 
@@ -44,9 +47,16 @@ _FIELDS: dict[str, dict[str, type]] = {
 }
 
 
-def is_from_a_worker(message: Message) -> bool:
-    fields = _FIELDS.get(message["type"], {})
-    return bool(fields) and all(isinstance(message.get(key), kind) for key, kind in fields.items())
+def require_from_a_worker(message: Message) -> None:
+    if message["type"] not in _FIELDS:
+        raise Malformed(f"malformed message (no worker sends {message['type']!r:.40})")
+    for key, kind in _FIELDS[message["type"]].items():
+        if not isinstance(message.get(key), kind):
+            raise Malformed(f"malformed message ({message['type']} has no proper {key})")
+
+
+def is_loopback(place: str) -> bool:
+    return place.startswith("tcp://127.")
 
 
 def versions() -> dict[str, str]:
@@ -120,6 +130,8 @@ class Roster:
 
     members: dict[bytes, Member] = field(default_factory=dict)
     refusals: list[str] = field(default_factory=list)
+    outside_place: str | None = None
+    """The place of the latest worker to join from another machine."""
 
     def admit(self, identity: bytes, hello: Message) -> str | None:
         """Gives the reason if the worker is refused."""
@@ -128,6 +140,9 @@ class Roster:
             self.refusals = [*self.refusals[-4:], reason]
         else:
             self.members[identity] = member
+            place = str(hello.get("place"))
+            if place.startswith("tcp://") and not is_loopback(place):
+                self.outside_place = place
         return reason
 
     def shortfall(self, wanted: int, seconds: float) -> str:
@@ -150,8 +165,10 @@ class Barrier:
     """Collects one answer from each worker, and tells a slow round from one that cannot end."""
 
     def __init__(self, size: int, epoch: int, first_round: int, timeout: float) -> None:
-        self._size, self._epoch = size, epoch
-        self._first_round, self._timeout = first_round, timeout
+        self._size = size
+        self._epoch = epoch
+        self._first_round = first_round
+        self._timeout = timeout
         self._answers: dict[int, Message] = {}
         self._waits: dict[int, _Wait] = {}
 
@@ -160,12 +177,15 @@ class Barrier:
         if message.get("epoch") != self._epoch:
             return
         if kind == "failed":
-            reason = message["reason"]
-            raise InputError(reason) if message["bad_input"] else RunError(reason, message["round"])
+            if message["bad_input"]:
+                raise InputError(message["reason"])
+            raise RunError(message["reason"], message["round"])
         if kind == "waiting":
             before = self._waits.get(rank)
-            moved = before is None or before.report["progress"] != message["progress"]
-            self._waits[rank] = _Wait(now if moved or not before else before.since, now, message)
+            since = now
+            if before and before.report["progress"] == message["progress"]:
+                since = before.since
+            self._waits[rank] = _Wait(since, now, message)
             self._check_phases()
         elif kind != "hello":
             self._answers[rank] = message
@@ -179,8 +199,11 @@ class Barrier:
 
     def _check_phases(self) -> None:
         logs = [(wait.report["agent"], wait.report["phases"]) for wait in self._waits.values()]
-        done = [answer["report"] for answer in self._answers.values() if answer["type"] == "done"]
-        longest_agreeing(logs + [(r[0], r[1].tolist()) for r in done], self._first_round)
+        for answer in self._answers.values():
+            if answer["type"] == "done":
+                first_agent, signatures, *_ = answer["report"]
+                logs.append((first_agent, signatures.tolist()))
+        longest_agreeing(logs, self._first_round)
 
     def check_progress(self, now: float) -> None:
         """Raises if every worker has been idle, and said so, for the whole timeout.

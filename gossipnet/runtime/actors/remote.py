@@ -20,16 +20,25 @@ def host_and_port(given: str) -> tuple[str, int]:
     return host, int(port)
 
 
+def _interface(host: str) -> str:
+    """Debian maps a machine's own name to 127.0.1.1, but whoever gives it wants to be reached."""
+    number = socket.gethostbyname(host)
+    name = host.partition(".")[0]
+    is_own_name = name == socket.gethostname().partition(".")[0] and name != "localhost"
+    return "0.0.0.0" if is_own_name and number.startswith("127.") else number
+
+
 class RemotePlacement:
     def __init__(self, workers: int, listen: str, secret: str) -> None:
-        self._workers, (self._host, self._port) = workers, host_and_port(listen)
+        self._workers = workers
+        self._host, self._port = host_and_port(listen)
         self._announced = False
         raise_descriptor_limit(workers + 64, f"{workers:,} workers")
         self.sockets = Sockets(secret)
 
     def listen(self, control: Any) -> None:
         try:
-            number = socket.gethostbyname(self._host)
+            number = _interface(self._host)
             self.address = self.sockets.bind(control, f"tcp://{number}:{self._port}")
         except (zmq.ZMQError, OSError) as error:
             reason = (error.strerror or str(error)).partition(" (addr=")[0]
@@ -41,7 +50,8 @@ class RemotePlacement:
     def provide(self, count: int) -> int:
         """They come by themselves."""
         if not self._announced:
-            place, self._announced = self.address.removeprefix("tcp://"), True
+            self._announced = True
+            place = self.address.removeprefix("tcp://")
             print(f"Waiting on {place} until {count} workers have joined", file=sys.stderr)
         return 0
 

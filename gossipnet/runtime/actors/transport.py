@@ -62,7 +62,8 @@ class Sockets:
         """A socket. With `silence`, it drops a peer that is quiet for that many seconds."""
         socket = self.context.socket(kind)
         # No high-water marks: barriers bound the queues, and a full one would drop or block.
-        socket.linger = socket.sndhwm = socket.rcvhwm = 0
+        socket.sndhwm = socket.rcvhwm = 0
+        socket.linger = 0
         socket.backlog = 4096
         socket.maxmsgsize = MAX_FRAME_BYTES + 1024
         if silence is not None:
@@ -71,7 +72,8 @@ class Sockets:
             socket.heartbeat_timeout = int(min(1000 * silence, 2**31 - 1))
             socket.maxmsgsize = 2 * MAX_CONTROL_FRAME if self.secure else -1
         if self.secure:
-            socket.curve_secretkey, socket.curve_publickey = self._private, self._public
+            socket.curve_secretkey = self._private
+            socket.curve_publickey = self._public
             if server:
                 socket.curve_server = True
             else:
@@ -87,9 +89,11 @@ class Sockets:
         """Over TCP, arrays go in pieces, so that heartbeats can pass on a slow link."""
         parts = [memoryview(part) for part in packing.pack(message)]
         piece = MAX_CONTROL_FRAME if self.secure else 2**62
-        pieces = [part[at : at + piece] for part in parts for at in range(0, len(part), piece)]
-        sizes = msgpack.packb([len(part) for part in parts])
-        socket.send_multipart([to, sizes, *pieces] if to else [sizes, *pieces], zmq.NOBLOCK, False)
+        frames: list[Any] = [to] if to else []
+        frames.append(msgpack.packb([len(part) for part in parts]))
+        for part in parts:
+            frames += [part[at : at + piece] for at in range(0, len(part), piece)]
+        socket.send_multipart(frames, zmq.NOBLOCK, copy=False)
 
     def close(self) -> None:
         if self._authenticator is not None:
@@ -97,17 +101,20 @@ class Sockets:
         self.context.destroy()
 
 
-def parse(frames: list[Any]) -> dict[str, Any] | None:
-    """A control message from its frames, or None if they are malformed."""
+def parse(frames: list[Any]) -> dict[str, Any]:
+    """A control message from its frames. Raises packing.Malformed."""
+    pieces = iter(frames[1:])
+    parts = []
     try:
-        pieces, parts = iter(frames[1:]), []
-        for size in msgpack.unpackb(frames[0].buffer):
-            found, missing = [], size
+        for missing in msgpack.unpackb(frames[0].buffer):
+            found = []
             while missing > 0:
                 found.append(next(pieces).buffer)
                 missing -= len(found[-1])
             parts.append(found[0] if len(found) == 1 else b"".join(found))
-        message = packing.unpack(parts)
     except (ValueError, TypeError, IndexError, StopIteration):
-        return None
-    return message if isinstance(message, dict) and isinstance(message.get("type"), str) else None
+        raise packing.Malformed("malformed message (its frames do not add up)") from None
+    message = packing.unpack(parts)
+    if not (isinstance(message, dict) and isinstance(message.get("type"), str)):
+        raise packing.Malformed("malformed message (it has no type)")
+    return message

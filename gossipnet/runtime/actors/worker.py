@@ -17,8 +17,9 @@ from zmq.utils.monitor import recv_monitor_message
 
 from gossipnet import plugins
 from gossipnet.errors import InputError, RunError
-from gossipnet.limits import raise_descriptor_limit
+from gossipnet.limits import raise_descriptor_limit, require_agent_memory
 from gossipnet.network.meter import Verdict
+from gossipnet.packing import Malformed
 from gossipnet.problems import build_problem
 from gossipnet.runtime import reports
 from gossipnet.runtime.actors import protocol
@@ -30,6 +31,7 @@ from gossipnet.runtime.oracle import Stage
 from gossipnet.runtime.spec import Job, Setting, Span
 
 NOBODY = -1
+_ANY_PORT = 9
 
 
 @types.coroutine
@@ -50,7 +52,10 @@ class Worker:
         self, sockets: Sockets, control: Any, place: str | None, running: memoryview | None = None
     ) -> None:
         """`running` is shared memory, from which a launcher can tell which agent crashed."""
-        self._sockets, self._control, self.place, self._running = sockets, control, place, running
+        self._sockets = sockets
+        self._control = control
+        self.place = place
+        self._running = running
         self._epoch = -1
         self._office: PostOffice | None = None
         self._actors: list[Actor] = []
@@ -63,26 +68,27 @@ class Worker:
         """Serve until dismissed. Raises RunError if the coordinator refuses this worker."""
         with np.errstate(all="ignore"):  # A diverging run is a result.
             try:
-                asyncio.run(self._serve())
+                asyncio.run(self.serve())
             finally:
                 self._control.close()
 
-    async def _serve(self) -> None:
+    async def serve(self) -> None:
         loop = self._loop = asyncio.get_running_loop()
         self._over: asyncio.Future[None] = loop.create_future()
         self._verdict: asyncio.Future[Verdict] = loop.create_future()
         loop.add_reader(self._control.fd, self._read_control)
-        self._tell("hello", versions=protocol.versions(), host=platform.node(), pid=os.getpid())
+        versions = protocol.versions()
+        self._tell(
+            "hello", versions=versions, host=platform.node(), pid=os.getpid(), place=self.place
+        )
         progress = -1
         try:
             while not self.dismissed:
                 await asyncio.wait([self._over], timeout=protocol.TICK)
-                before, progress = progress, sum(len(a.journal.signatures) for a in self._actors)
-                if (
-                    self._playing
-                    and progress == before
-                    and not any(a.sleeping for a in self._actors)
-                ):
+                before = progress
+                progress = sum(len(actor.journal.signatures) for actor in self._actors)
+                sleeping = any(actor.sleeping for actor in self._actors)
+                if self._playing and progress == before and not sleeping:
                     self._guarded(self._report_waiting, progress)
             if self._over.done():
                 self._over.result()
@@ -98,9 +104,16 @@ class Worker:
 
     def _read_control(self) -> None:
         while not self._control.closed and self._control.get(zmq.EVENTS) & zmq.POLLIN:
-            message = parse(self._control.recv_multipart(copy=False))
-            if message and (handler := getattr(self, f"_on_{message['type']}", None)):
-                self._guarded(handler, message)
+            self._guarded(self._obey, self._control.recv_multipart(copy=False))
+
+    def _obey(self, frames: list[Any]) -> None:
+        try:
+            message = parse(frames)
+        except Malformed as error:
+            raise RunError(
+                f"a worker on {platform.node()} cannot read its orders: {error}"
+            ) from None
+        getattr(self, f"_on_{message['type']}")(message)
 
     def _guarded(self, action: Any, *arguments: Any) -> None:
         try:
@@ -118,13 +131,20 @@ class Worker:
     def _stop_playing(self) -> None:
         if self._playing is not None:
             self._playing.cancel()
-        self._playing, self._consulting = None, []
+        self._playing = None
+        self._consulting = []
 
     def _abandon(self) -> None:
         self._stop_playing()
         if self._office is not None:
             self._office.close()
-        self._office, self._actors = None, []
+        self._office = None
+        self._actors = []
+
+    def _on_ping(self, message: dict[str, Any]) -> None:
+        if message["epoch"] != self._epoch:
+            self._abandon()
+            self._epoch = message["epoch"]
 
     def _on_stop(self, message: dict[str, Any]) -> None:
         if not self.dismissed:
@@ -135,14 +155,17 @@ class Worker:
                 self._over.set_result(None)
 
     def _on_assign(self, message: dict[str, Any]) -> None:
-        self._abandon()
-        self._epoch, self._agents = message["epoch"], range(*message["agents"])
+        self._agents = range(*message["agents"])
         self._setting = Setting.from_plain(message["setting"])
         self._problem = build_problem(self._setting.problem)
         n = self._setting.n
+        require_agent_memory(len(self._agents), self._problem.x0)
         raise_descriptor_limit(protocol.descriptors(self._setting, self._agents), "a worker")
         owners = [*self._agents, n] if self._agents.start == 0 else list(self._agents)
         place = self.place if len(self._agents) < n else None
+        if place and protocol.is_loopback(place) and message["outside_place"]:
+            # Debian maps a machine's own name to 127.0.1.1, which other machines cannot dial.
+            place = _place_facing(f"{message['outside_place']}:{_ANY_PORT}")
         self._office = PostOffice(self._sockets, owners, place)
         self._tell("bound", addresses=self._office.addresses)
 
@@ -172,7 +195,7 @@ class Worker:
         assert self._office is not None
         began = time.perf_counter()
         self._office.in_step = len(self._agents) < self._setting.n and not judged
-        in_order = sorted(self._actors, key=self._is_inland)
+        in_order = sorted(self._actors, key=self._has_only_local_neighbors)
         tasks = [self._loop.create_task(self._act(actor, span, judged)) for actor in in_order]
         try:
             with collector_paused(len(tasks)):
@@ -190,9 +213,10 @@ class Worker:
             for task in tasks:
                 task.cancel()
 
-    def _is_inland(self, actor: Actor) -> bool:
+    def _has_only_local_neighbors(self, actor: Actor) -> bool:
         """Agents with a neighbour elsewhere go first, so their frames travel while others work."""
-        graph, agent = self._setting.topology.backbone, actor.agents.start
+        graph = self._setting.topology.backbone
+        agent = actor.agents.start
         lowest, highest = graph.senders[[graph.starts[agent], graph.starts[agent + 1] - 1]]
         return self._agents.start <= lowest and highest < self._agents.stop
 
@@ -216,7 +240,9 @@ class Worker:
         return await verdict
 
     def _on_verdict(self, message: dict[str, Any]) -> None:
-        answered, self._verdict, self._consulting = self._verdict, self._loop.create_future(), []
+        answered = self._verdict
+        self._verdict = self._loop.create_future()
+        self._consulting = []
         if not answered.done():
             answered.set_result(Verdict(*message["verdict"]))
 
@@ -251,7 +277,7 @@ def work(
         raise InputError(f"{address!r} is not an address such as host:7700") from None
     _await_handshake(monitor, address, join_timeout)
     if address.startswith("tcp"):
-        place = f"tcp://{host or own_address(address)}"
+        place = f"tcp://{host}" if host else _place_facing(address)
     else:
         place = address.rpartition("/")[0]
     worker = Worker(sockets, control, place, running)
@@ -260,7 +286,8 @@ def work(
 
 
 def _await_handshake(monitor: Any, address: str, join_timeout: float) -> None:
-    deadline, refusals = time.monotonic() + join_timeout, 0
+    deadline = time.monotonic() + join_timeout
+    refusals = 0
     while monitor.poll(1000 * max(0, deadline - time.monotonic())):
         event = recv_monitor_message(monitor)["event"]
         if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
@@ -280,7 +307,8 @@ def _exit_when_orphaned(monitor: Any, worker: Worker) -> None:
         pass
     time.sleep(0.5)  # A dismissal may still be unread.
     if not worker.dismissed:
-        os.write(2, b"gossipnet worker: the coordinator is gone, or has given up on this worker\n")
+        with contextlib.suppress(OSError):
+            os.write(2, b"gossipnet worker: the coordinator is gone, or has given up on this one\n")
         os._exit(1)
 
 
@@ -293,9 +321,9 @@ def _local_address(host: str) -> str:
         raise InputError(f"--host {host} is not this machine: {error.strerror}") from None
 
 
-def own_address(peer: str) -> str:
+def _place_facing(peer: str) -> str:
     """This machine's address on the route to "tcp://host:port". Nothing is sent."""
     host, _, port = peer.removeprefix("tcp://").rpartition(":")
     with system_sockets.socket(system_sockets.AF_INET, system_sockets.SOCK_DGRAM) as probe:
         probe.connect((host, int(port)))
-        return probe.getsockname()[0]
+        return f"tcp://{probe.getsockname()[0]}"
