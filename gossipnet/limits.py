@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import resource
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ ARRAYS_PER_AGENT = 12
 GATHERED_PER_AGENT = 4
 """Those that a coordinator needs to evaluate and checkpoint an agent that lives elsewhere."""
 
+_SHARED_MEMORY = "/dev/shm"
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -100,6 +102,17 @@ def require_agent_memory(agents: int, model: Any, data_bytes: int = 0) -> None:
 def fitting_in_memory(each: float) -> int:
     _, free = _memory()
     return int(free // each)
+
+
+def require_temporary_folder() -> None:
+    """Workers' sockets, a pool's data and matplotlib need one."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        # A read-only container still has this one.
+        if not os.access(_SHARED_MEMORY, os.W_OK):
+            raise InputError("no temporary folder is writable: name one in TMPDIR") from None
+        os.environ["TMPDIR"] = _SHARED_MEMORY
 
 
 def raise_descriptor_limit(needed: int, purpose: str) -> None:

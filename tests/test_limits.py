@@ -1,6 +1,7 @@
-"""Memory and CPU quotas, read from made-up control groups."""
+"""What a container allows, on made-up control groups and folders."""
 
 import os
+import tempfile
 from types import SimpleNamespace
 
 import psutil
@@ -85,6 +86,18 @@ def test_without_a_quota_the_machine_is_the_limit(confine, has_groups):
     assert limits.fitting_in_memory(GIB) == 32
     with pytest.raises(InputError, match=r"this machine has 64\.0 GiB"):
         limits.require_memory(65 * GIB, "this")
+
+
+def test_a_read_only_container_uses_shared_memory_for_temporary_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(tempfile, "_candidate_tempdir_list", lambda: [os.environ["TMPDIR"]])
+    monkeypatch.setattr(limits, "_SHARED_MEMORY", str(tmp_path / "shm"))
+    with pytest.raises(InputError, match="name one in TMPDIR"):
+        limits.require_temporary_folder()
+    (tmp_path / "shm").mkdir()
+    limits.require_temporary_folder()
+    assert tempfile.gettempdir() == str(tmp_path / "shm")
 
 
 def test_a_coordinator_needs_room_only_to_gather_remote_agents(confine, monkeypatch):

@@ -8,7 +8,12 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from gossipnet import plugins
 from gossipnet.algorithms import METHODS
 from gossipnet.errors import InputError
-from gossipnet.limits import cores, fitting_in_memory, require_agent_memory
+from gossipnet.limits import (
+    cores,
+    fitting_in_memory,
+    require_agent_memory,
+    require_temporary_folder,
+)
 from gossipnet.runtime.spec import Engine
 from gossipnet.runtime.vector import VectorEngine
 from gossipnet.study import pairing
@@ -45,6 +50,7 @@ class Venue:
         options = self.options
         if options.runtime == "vector" and (options.realtime or options.listen):
             raise InputError("real-time pacing and remote workers need the actors runtime")
+        require_temporary_folder()
         self._references = self.plan.references()
         own = {
             token: plugins.HANDED[token] for token in self._references if token in plugins.HANDED
