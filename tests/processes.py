@@ -51,6 +51,16 @@ class Trouble(Algorithm):
         return State(x=await agent.mix(s.x - 0.1 * agent.gradient(s.x)))
 '''
 TROUBLED = SCENARIO | {"algorithm": [{"name": "trouble.py:Trouble"}]}
+TWO_MACHINES = """
+set -e
+mount -t tmpfs tmpfs /run
+ip netns add other
+ip link add here type veth peer name there netns other
+ip address add 10.9.0.1/24 dev here
+ip -n other address add 10.9.0.2/24 dev there
+for link in lo here; do ip link set $link up; done
+for link in lo there; do ip -n other link set $link up; done
+"""
 
 
 def tables(folder):
@@ -79,9 +89,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def can_isolate():
+def on_two_machines(script, variables):
+    """Run a shell script on 10.9.0.1, with Python as $0. `ip netns exec other` is 10.9.0.2."""
     tools = all(map(shutil.which, ("ip", "unshare")))
-    return tools and subprocess.run(["unshare", "--net", "--mount", "true"]).returncode == 0
+    if not tools or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+        pytest.skip("needs root and iproute2")
+    # As the first process of its own PID namespace, the script takes all others with it.
+    isolated = ["unshare", "--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"]
+    line = [*isolated, "sh", "-c", TWO_MACHINES + script, sys.executable]
+    subprocess.run(line, env=os.environ | variables, check=True, timeout=400)
 
 
 def until(condition, seconds=60):

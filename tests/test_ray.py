@@ -1,14 +1,12 @@
 """Ray, on two nodes in network namespaces that reach each other and nothing else."""
 
 import importlib.util
-import os
 import secrets
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from processes import SCENARIO, TROUBLED, can_isolate, lab_fixture, run, tables, undisturbed  # noqa: F401
+from processes import SCENARIO, TROUBLED, lab_fixture, on_two_machines, run, tables, undisturbed  # noqa: F401
 
 import gossipnet
 
@@ -17,16 +15,7 @@ import os
 with open(os.path.join(os.path.dirname(__file__), "nodes"), "a") as file:
     print(os.readlink("/proc/self/ns/net"), file=file)
 """
-# As the first process of its own PID namespace, the script takes all of Ray with it when it ends.
 TWO_NODES = """
-set -e
-mount -t tmpfs tmpfs /run
-ip netns add other
-ip link add here type veth peer name there netns other
-ip address add 10.9.0.1/24 dev here
-ip -n other address add 10.9.0.2/24 dev there
-for link in lo here; do ip link set $link up; done
-for link in lo there; do ip -n other link set $link up; done
 start="$0 -m ray.scripts.scripts start --num-cpus 1 --object-store-memory 100000000"
 $start --head --node-ip-address 10.9.0.1 --port 6379 --include-dashboard false
 ip netns exec other $start --address 10.9.0.1:6379 --node-ip-address 10.9.0.2
@@ -41,21 +30,14 @@ done
 @pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs gossipnet[ray]")
 def test_two_nodes_place_workers_spread_a_sweep_and_replace_what_dies(lab):
-    if not can_isolate():
-        pytest.skip("needs root and iproute2")
     studies = {"placed": TROUBLED, "swept": TROUBLED | {"sweep": {"seed": list(range(8))}}}
     expected = {name: undisturbed(study) for name, study in studies.items()}
     for name, study in studies.items():
         Path(lab.write(study)).rename(f"{name}.toml")
     Path("trouble.py").write_text(Path("trouble.py").read_text() + NOTE_THE_NODE)
     settings = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    isolated = ["unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
-    subprocess.run(
-        [*isolated, "sh", "-c", TWO_NODES, sys.executable],
-        env=os.environ | settings | {"RAY_USAGE_STATS_ENABLED": "0", "HOME": str(lab.folder)},
-        check=True,
-        timeout=400,
-    )
+    settings |= {"RAY_USAGE_STATS_ENABLED": "0", "HOME": str(lab.folder)}
+    on_two_machines(TWO_NODES, settings)
     for name in studies:
         assert tables(name) == expected[name]
         assert len(set(Path(f"{name}.nodes").read_text().split())) == 2

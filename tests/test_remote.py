@@ -1,13 +1,10 @@
 """A coordinator and its workers over TCP, on loopback or in network namespaces."""
 
 import contextlib
-import os
 import random
 import select
 import signal
 import socket
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,10 +16,10 @@ from processes import (
     SCENARIO,
     SECRET,
     TROUBLED,
-    can_isolate,
     ending,
     free_port,
     lab_fixture,  # noqa: F401
+    on_two_machines,
     run,
     tables,
     undisturbed,
@@ -40,19 +37,11 @@ from gossipnet.runtime.actors.worker import Worker, work
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("lab")]
 # The Slurm recipe on two machines. The first knows its own name as Debian does.
 TWO_DEBIANS = """
-set -e
-mount -t tmpfs tmpfs /run
 hostname first
 echo "127.0.1.1 first" > hosts
 mount --bind hosts /etc/hosts
-ip netns add second
-ip link add here type veth peer name there netns second
-ip address add 10.9.0.1/24 dev here
-ip -n second address add 10.9.0.2/24 dev there
-for link in lo here; do ip link set $link up; done
-for link in lo there; do ip -n second link set $link up; done
 $0 -m gossipnet worker first:7700 &
-ip netns exec second $0 -m gossipnet worker 10.9.0.1:7700 &
+ip netns exec other $0 -m gossipnet worker 10.9.0.1:7700 &
 $0 -m gossipnet coordinator s.toml --listen first:7700 --workers 2 --restarts 0 \\
     --out out --no-report
 """
@@ -117,17 +106,9 @@ def test_workers_start_in_any_order_and_a_wrong_secret_stays_out(lab, address):
 
 
 def test_workers_meet_although_the_hosts_name_is_a_loopback_address(lab):
-    if not can_isolate():
-        pytest.skip("needs root and iproute2")
     expected = undisturbed(SCENARIO)
     lab.write(SCENARIO)
-    isolated = ["unshare", "--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"]
-    subprocess.run(
-        [*isolated, "sh", "-c", TWO_DEBIANS, sys.executable],
-        env=os.environ | {"GOSSIPNET_SECRET": SECRET},
-        check=True,
-        timeout=200,
-    )
+    on_two_machines(TWO_DEBIANS, {"GOSSIPNET_SECRET": SECRET})
     assert tables("out") == expected
 
 
