@@ -51,6 +51,16 @@ class Trouble(Algorithm):
         return State(x=await agent.mix(s.x - 0.1 * agent.gradient(s.x)))
 '''
 TROUBLED = SCENARIO | {"algorithm": [{"name": "trouble.py:Trouble"}]}
+TWO_MACHINES = """
+set -e
+mount -t tmpfs tmpfs /run
+ip netns add other
+ip link add here type veth peer name there netns other
+ip address add 10.9.0.1/24 dev here
+ip -n other address add 10.9.0.2/24 dev there
+for link in lo here; do ip link set $link up; done
+for link in lo there; do ip -n other link set $link up; done
+"""
 
 
 def tables(folder):
@@ -77,6 +87,17 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def on_two_machines(script, variables):
+    """Run a shell script on 10.9.0.1, with Python as $0. `ip netns exec other` is 10.9.0.2."""
+    tools = all(map(shutil.which, ("ip", "unshare")))
+    if not tools or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+        pytest.skip("needs root and iproute2")
+    # As the first process of its own PID namespace, the script takes all others with it.
+    isolated = ["unshare", "--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"]
+    line = [*isolated, "sh", "-c", TWO_MACHINES + script, sys.executable]
+    subprocess.run(line, env=os.environ | variables, check=True, timeout=400)
 
 
 def until(condition, seconds=60):

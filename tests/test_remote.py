@@ -1,4 +1,4 @@
-"""A coordinator and its workers over TCP, on loopback."""
+"""A coordinator and its workers over TCP, on loopback or in network namespaces."""
 
 import contextlib
 import random
@@ -19,6 +19,7 @@ from processes import (
     ending,
     free_port,
     lab_fixture,  # noqa: F401
+    on_two_machines,
     run,
     tables,
     undisturbed,
@@ -34,6 +35,16 @@ from gossipnet.runtime.actors.transport import Sockets, read_secret
 from gossipnet.runtime.actors.worker import Worker, work
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("lab")]
+# The Slurm recipe on two machines. The first knows its own name as Debian does.
+TWO_DEBIANS = """
+hostname first
+echo "127.0.1.1 first" > hosts
+mount --bind hosts /etc/hosts
+$0 -m gossipnet worker first:7700 &
+ip netns exec other $0 -m gossipnet worker 10.9.0.1:7700 &
+$0 -m gossipnet coordinator s.toml --listen first:7700 --workers 2 --restarts 0 \\
+    --out out --no-report
+"""
 
 
 @pytest.fixture
@@ -92,6 +103,13 @@ def test_workers_start_in_any_order_and_a_wrong_secret_stays_out(lab, address):
     assert ending(coordinator)[0] == 0
     assert ending(early) == ending(late) == (0, "")
     assert tables("out") == undisturbed(SCENARIO)
+
+
+def test_workers_meet_although_the_hosts_name_is_a_loopback_address(lab):
+    expected = undisturbed(SCENARIO)
+    lab.write(SCENARIO)
+    on_two_machines(TWO_DEBIANS, {"GOSSIPNET_SECRET": SECRET})
+    assert tables("out") == expected
 
 
 def test_the_survivor_takes_over_from_a_stopped_worker(lab, address):

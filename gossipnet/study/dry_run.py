@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gossipnet.agent import Array
-from gossipnet.limits import MAX_ROUNDS
+from gossipnet.limits import MAX_ROUNDS, require_agent_memory
 from gossipnet.network import frames
 from gossipnet.network.meter import Columns, Meter
 from gossipnet.network.trace import Trace
@@ -40,6 +40,7 @@ class DryRun(NamedTuple):
 
 def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job) -> DryRun:
     rounds = int(np.clip(_MOST_VALUES / (setting.n * problem.x0.size), 2, 50))
+    require_agent_memory(setting.n, problem.x0)
     spec = {
         "kind": "noise-only",
         "x0": problem.x0,

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gossipnet import plugins
+from gossipnet import limits, plugins
 from gossipnet.agent import Algorithm
 from gossipnet.algorithms import METHODS, theory
 from gossipnet.algorithms.allocation import needs_probe
@@ -32,9 +32,6 @@ from gossipnet.study.stopping import Goal
 from gossipnet.study.tables import DEFAULT_ROUNDS, ScenarioTable
 from gossipnet.study.world import Objective, World, WorldBuilder, resolved
 from gossipnet.tables import chosen_keys
-
-ARRAYS_PER_AGENT = 12
-"""Model-sized arrays held at once by a typical method, with its messages and a checkpoint."""
 
 
 @dataclass(eq=False)
@@ -227,13 +224,14 @@ def _default_metric(objectives: list[Objective]) -> str:
 
 
 def run_memory(point: Point) -> int:
-    return ARRAYS_PER_AGENT * point.world.setting.n * point.world.objective.problem.x0.nbytes
+    return limits.ARRAYS_PER_AGENT * point.world.setting.n * point.world.objective.problem.x0.nbytes
 
 
 def _check_point(point: Point) -> None:
     n, x0 = point.world.setting.n, point.world.objective.problem.x0
     data = 8 * point.world.objective.data.get("values", 0)
-    require_memory(run_memory(point) + data, f"a run of {n:,} agents with {x0.size:,} parameters")
+    gathered = limits.GATHERED_PER_AGENT * n * x0.nbytes  # The agents' hosts check the rest.
+    require_memory(gathered + data, f"a run of {n:,} agents with {x0.size:,} parameters")
     if 2 * x0.nbytes > MAX_FRAME_BYTES:
         raise InputError(f"a model of {x0.size:,} parameters is too large for a 1 GiB message")
 

@@ -11,13 +11,15 @@ from typing import Any
 
 from gossipnet import packing, plugins
 from gossipnet.limits import ONE_THREAD
+from gossipnet.streams import shield
 
 
 class Line:
     """Raises EOFError or OSError when the other end is gone."""
 
     def __init__(self, incoming: Connection, outgoing: Connection) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
+        self._incoming = incoming
+        self._outgoing = outgoing
 
     def send(self, *message: Any) -> None:
         self._outgoing.send_bytes(packing.dumps(message))
@@ -36,7 +38,8 @@ class Line:
 class Child(Line):
     def __init__(self, module: str, argument: str, shared: tuple[int, ...] = ()) -> None:
         """Run `module` with `argument` as sys.argv[1], and the `shared` descriptors open."""
-        (orders, outgoing), (incoming, answers) = Pipe(duplex=False), Pipe(duplex=False)
+        orders, outgoing = Pipe(duplex=False)
+        incoming, answers = Pipe(duplex=False)
         super().__init__(incoming, outgoing)
         with orders, answers:
             theirs = (orders.fileno(), answers.fileno())
@@ -60,7 +63,8 @@ class Child(Line):
 
 
 def line_to_parent() -> Line:
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # It ends by a kill.
+    shield("stdout")
+    shield("stderr")
     orders, answers = map(int, sys.argv[2:])
     return Line(Connection(orders, writable=False), Connection(answers, readable=False))
 
