@@ -150,7 +150,7 @@ def test_column_keys(load, text, keys, rows):
     ("name", "content", "keys", "message"),
     [
         ("a", "1 1:1\n\n0 2:x\n", {}, "line 3: expected index:value"),
-        ("a", "1 1:1\n0 2:nan\n", {}, "line 2: .* NaN"),
+        ("a", "1 1:1\n0 2:nan\n", {}, "NaN in row 1"),
         ("a", "1 1:1\n0 2:1 2:1\n", {}, "line 2: an index occurs twice"),
         ("a.gz", gzip.compress(LIBSVM)[:-9], {}, "cannot be read"),
         ("a", idx(IMAGES)[:-1], {}, "cut short"),

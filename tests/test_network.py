@@ -8,8 +8,7 @@ import pytest
 from network_world import Net
 from pytest import approx
 
-from gossipnet import InputError
-from gossipnet.network import units
+from gossipnet import InputError, units
 
 
 @pytest.mark.parametrize(
@@ -148,9 +147,9 @@ def test_an_agent_file(tmp_path):
         ("source,target,latency\n0,2,5ms\n", "line 2: the graph has no link"),
         ("source,target,latency\n0,,5ms\n", "line 2: target is empty"),
         ("source,target,latency\n0,1,5,5ms\n", "line 2: '5ms' has no column name"),
-        ("source;target;latency\n0;1;1,500ms\n", "line 2.*latency"),
+        ("source;target;latency\n0;1;1,500ms\n", "line 2.*ambiguous"),
         ("source,target,latency\n0,1,5ms\n0,1,6ms\n", "line 3: line 2 has other values"),
-        ("source;target;latency_ms\n0;1;1.500\n1;2;2,5\n", "line 2: the point in 1.500"),
+        ("source;target;latency_ms\n0;1;1.500\n", "line 2: '1.500' is ambiguous"),
         ("source,target,latncy\n0,1,5ms\n", "did you mean 'latency'"),
     ],
 )

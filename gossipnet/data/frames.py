@@ -10,11 +10,11 @@ from pandas.api.types import is_numeric_dtype
 from gossipnet.data.labels import fold
 from gossipnet.data.rows import LARGEST_VALUE, Rows, checked_labels, label_text, unusable
 from gossipnet.data.table import DataTable
+from gossipnet.delimited import MISSING, NUMBER
 from gossipnet.errors import InputError, unknown
+from gossipnet.units import words
 
-MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
-"""Spellings of a missing cell, in lower case. "None" and "-" are often real categories."""
-NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.ASCII)
+LABEL_NAMES = {"label", "class", "target"}
 _DRESSED_NUMBER = re.compile(r"[-+(\u2212$€£\s]*\d[\d.,'\u2019\s]*[-%$€£)]?")
 _TRUTH = {"false": 0.0, "true": 1.0}
 
@@ -37,12 +37,15 @@ def from_frame(
         raise InputError(f"{origin}: two columns are named {twice!r}")
     ignored = {_find(origin, "ignore", column, names) for column in table.ignore}
     categorical = {_find(origin, "categorical", column, names) for column in table.categorical}
-    notes, label = [], None
+    notes = []
+    label = None
     if labels is None and table.label is not False:
         if table.label is not None:
             label = _find(origin, "label", table.label, names)
-        elif label := next((name for name in reversed(names) if name not in ignored), None):
-            notes.append(f"the label is the last column, {label!r}")
+        elif candidates := [name for name in names if name not in ignored]:
+            label = _default_label(candidates)
+            which = "last column," if label == candidates[-1] else "column named"
+            notes.append(f"the label is the {which} {label!r}")
     if not len(frame) or not set(names) - ignored - {label}:
         raise InputError(f"{origin}: there are no {'features' if len(frame) else 'rows'}")
 
@@ -73,6 +76,13 @@ def from_frame(
     return Rows(origin, typed, labels, label_column=label), notes
 
 
+def _default_label(names: list[str]) -> str:
+    """The last column that is called a label. Amid the others, "class" is more often a feature."""
+    amid = {name for name in names[1:-1] if name.lower() == "class"}
+    named = [name for name in names if name.lower() in LABEL_NAMES and name not in amid]
+    return (named or names)[-1]
+
+
 def _find(origin: str, key: str, column: str | int, names: list[str]) -> str:
     wanted = str(column).strip()
     if wanted in names:
@@ -100,18 +110,18 @@ def _typed(cells: pd.Series, where: str, categorical: bool, decimal: str) -> np.
             raise InputError(f"{where}s: a cell should hold one number or one text") from None
         texts = [label_text(x) if isinstance(x, float) else str(x).strip() for x in distinct]
         # The last entry is for the code -1, a missing cell.
-        words = [None if text.lower() in MISSING else text for text in texts] + [None]
-        numbers = np.array([_number(word, decimal) for word in words])
-        present = np.array([word is not None for word in words])[codes]
+        known = [None if text.lower() in MISSING else text for text in texts] + [None]
+        numbers = np.array([_number(word, decimal) for word in known])
+        present = np.array([word is not None for word in known])[codes]
         stray = present & np.isnan(numbers)[codes]
-        numeric_look = np.array([bool(_DRESSED_NUMBER.fullmatch(word or "")) for word in words])
+        numeric_look = np.array([bool(_DRESSED_NUMBER.fullmatch(word or "")) for word in known])
         numeric = (numeric_look | ~np.isnan(numbers))[codes]
         if categorical or (stray.any() and 2 * numeric.sum() < present.sum()):
-            return np.array(words, object)[codes]
+            return np.array(known, object)[codes]
         if stray.any():
             row = stray.argmax()
             raise InputError(
-                f"{where} {cells.index[row]}: {words[codes[row]]!r:.40} is not a plain number; "
+                f"{where} {cells.index[row]}: {known[codes[row]]!r:.40} is not a plain number; "
                 "correct it, or list the column in data.categorical or data.ignore"
             )
         values = numbers[codes]
@@ -160,8 +170,13 @@ def encode_frames(
     picks: list[tuple[Rows, np.ndarray]], notes: list[str]
 ) -> list[tuple[Rows, np.ndarray]]:
     """The picked rows as numbers. Means and categories come from the first, the training rows."""
-    origin, count = picks[0][0].origin, len(picks[0][1])
+    origin = picks[0][0].origin
+    count = len(picks[0][1])
     frame = pd.concat([rows.features.iloc[order] for rows, order in picks])
+    ids = [name for name, cells in frame.items() if _identifies_rows(name, cells.iloc[:count])]
+    if 0 < len(ids) < frame.shape[1]:
+        frame = frame.drop(columns=ids)
+        notes.append(f"left out {', '.join(map(repr, ids))}, which only identifies the rows")
     text = _text_columns(frame)
     # A cell fills one place of its row: its column's, or that of its category.
     values = np.empty(frame.shape)
@@ -192,6 +207,14 @@ def encode_frames(
         (Rows(rows.origin, block, None, disposable=True), np.arange(len(order)))
         for (rows, order), block in zip(picks, blocks, strict=False)
     ]
+
+
+def _identifies_rows(name: str, cells: pd.Series) -> bool:
+    """As a feature, such a column gives away the label of a file that is sorted by it."""
+    if "id" not in map(str.lower, words(name)[-1:]):
+        return False
+    measured = is_numeric_dtype(cells) and (cells.dropna() % 1).any()
+    return not measured and cells.nunique() > 0.9 * len(cells)
 
 
 def _categories(cells: pd.Series, training: int, where: str) -> tuple[np.ndarray, int]:

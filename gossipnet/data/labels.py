@@ -22,7 +22,8 @@ def encode_labels(
     A row outside `groups` gets NaN.
     """
     given = [np.zeros(len(rows)) if rows.labels is None else rows.labels for rows in sets]
-    origin, is_text = sets[0].origin, given[0].dtype.kind == "U"
+    origin = sets[0].origin
+    is_text = given[0].dtype.kind == "U"
     if sets[0].label_column:
         origin += f", label column {sets[0].label_column!r}"
     if task == "regression":
@@ -39,7 +40,9 @@ def encode_labels(
         return [given[0], *(x if task == "regression" else np.zeros(len(x)) for x in given[1:])], ()
 
     found = np.unique(given[0]).tolist()
-    chosen = _choose(found, groups, origin) if groups else _spellings(found)
+    tested = [labels for labels in given[1:] if labels.dtype.kind == given[0].dtype.kind]
+    in_test = np.unique(tested).tolist()
+    chosen = _choose(found, in_test, groups, origin) if groups else _spellings(found)
     chosen.sort(key=lambda group: max(map(fold, group)))
     names = tuple(", ".join(map(label_text, _distinct(group))) for group in chosen)
     if task in ("binary", "multiclass"):
@@ -58,7 +61,8 @@ def encode_labels(
             if task != "none":
                 raise InputError(
                     f"{rows.origin}: the labels {listing(distinct[np.isnan(codes)])} are not "
-                    f"among those of the training rows ({listing(found)})"
+                    f"among those of the training rows ({listing(found)}); groups in data.classes "
+                    "can join two spellings of a class"
                 )
             codes[:] = 0
         encoded.append(codes[inverse])
@@ -84,9 +88,11 @@ def _distinct(labels: list[Any]) -> list[Any]:
     return [spellings[0] for spellings in _spellings(sorted(labels))]
 
 
-def _choose(found: list[Any], groups: Sequence[Sequence[Label]], origin: str) -> list[list[Any]]:
-    """`groups` as the data spells them."""
-    spelling = {fold(label): label for label in found}
+def _choose(
+    found: list[Any], in_test: list[Any], groups: Sequence[Sequence[Label]], origin: str
+) -> list[list[Any]]:
+    """`groups` as the data spells them. Each needs one label of the training rows, `found`."""
+    spelling = {fold(label): label for label in [*in_test, *found]}
     taken = set()
 
     def match(wanted: Label) -> Any:
@@ -103,7 +109,10 @@ def _choose(found: list[Any], groups: Sequence[Sequence[Label]], origin: str) ->
         taken.add(key)
         return spelling[key]
 
-    return [[match(label) for label in group] for group in groups]
+    chosen = [[match(label) for label in group] for group in groups]
+    if untrained := [group for group in chosen if set(found).isdisjoint(group)]:
+        raise InputError(f"data.classes: only test rows have the label {listing(untrained[0])}")
+    return chosen
 
 
 def _check_count(classes: list[list[Any]], task: Task, where: str) -> None:

@@ -111,6 +111,7 @@ def _divisor(sizes: np.ndarray) -> np.ndarray:
 
 
 def _scale_dense(matrices: list[np.ndarray], scale: str) -> None:
+    """scikit-learn's scalers take 0.6 s to import, and other last bits would change checksums."""
     train = matrices[0]
     if scale == "unit-norm":
         for matrix in matrices:

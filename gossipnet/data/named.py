@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gossipnet.data.readers import npz_classes, open_bytes, read_file, read_idx, reading
+from gossipnet.data.readers import npz_classes, read_file, read_idx
 from gossipnet.data.rows import Rows, from_arrays, label_text
 from gossipnet.data.table import DataTable
 from gossipnet.errors import InputError
+from gossipnet.files import open_bytes, reading
 
 TIMEOUT_S = 4
 _LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/"

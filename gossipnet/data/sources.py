@@ -13,6 +13,7 @@ from gossipnet.data import named, readers, synthetic
 from gossipnet.data.rows import Rows, Task, from_arrays
 from gossipnet.data.table import COLUMN_KEYS, NAMES, DataTable, is_pattern
 from gossipnet.errors import InputError, unknown
+from gossipnet.files import reading
 
 
 @dataclass
@@ -45,7 +46,7 @@ def read_sources(
     first = parts.train[0]
     idle = [] if first.is_frame else table.changed(COLUMN_KEYS)
     if idle := [key for key in idle if key != "label" or not first.labels_apart]:
-        raise InputError(f"data.{idle[0]} applies to CSV files and DataFrames, not {first.origin}")
+        raise InputError(f"data.{idle[0]} applies to CSV and other tables, not {first.origin}")
     if not own_test:
         parts.test = []
     if table.test is not None and table.test is not False:
@@ -85,7 +86,7 @@ def _paths(text: str, key: str, folder: Path) -> list[Path]:
         if paths := [path for path in paths if path.is_file()]:
             return paths
         raise InputError(f"{key}: no file matches {path}")
-    with readers.reading(path):
+    with reading(path):
         if path.is_file():
             return [path]
         if path.is_dir():

@@ -1,18 +1,17 @@
-"""Values for links and agents from delimited text with a header row."""
+"""Values for links and agents from a table with a header row."""
 
-import csv
 import re
 import unicodedata
 from pathlib import Path
 from typing import Any
 
+from gossipnet import units
+from gossipnet.delimited import NO_VALUE, Row, plain_numbers, read_table
 from gossipnet.errors import InputError
+from gossipnet.files import file_format, open_text, reading
 from gossipnet.network.table import AgentOverride, LinkOverride
+from gossipnet.topology.sketch import whole_number
 
-_HEADING = re.compile(r"(?i)(packet[-_ ]?loss|[a-z]*)[-_ (\[]*(.*?)[)\]]?")
-# 1,500 could be either 1.5 or 1500, and is left to be refused.
-_DECIMAL_COMMA = re.compile(r"^(?![1-9]\d{0,2},\d{3}(?!\d))(\d+),(\d+)")
-_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}(?!\d)")
 _FREE_TEXT = re.compile("(comment|description|label|name|note|remark)s?")
 
 
@@ -22,72 +21,61 @@ def loosely(name: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', 'is not UTF-8 text')}") from None
+    with reading(path), open_text(path) as stream:
+        file_format(path, ["text"])
+        return stream.read()
 
 
 def _heading(cell: str) -> tuple[str, str]:
     """A column's key and unit, as in "Latency (ms)" or "bandwidth_Mbps"."""
-    parts = _HEADING.fullmatch(cell)
-    assert parts, "the pattern fits any line"
-    key = parts[1].lower()
-    return "packet_loss" if key.startswith("packet") and key.endswith("loss") else key, parts[2]
+    key, *unit = units.words(re.sub(r"(?i)packet[-_ ]?loss", "packetloss", cell)) or [""]
+    return key.lower().replace("packetloss", "packet_loss"), " ".join(unit)
 
 
-def _rows(
+def _entries(
     text: str, file: str, keys: tuple[str, ...]
 ) -> list[tuple[str, list[str], dict[str, Any]]]:
     """Each row's place, its cells under `keys`, and its other filled cells."""
-    lines = text.splitlines()
-    for top, line in enumerate(lines):
-        separator = max(",;\t|", key=line.count)
-        header = [_heading(cell) for cell in _cells(line, separator, f"{file}, line {top + 1}")]
-        columns = [column for column, _ in header]
-        if set(keys) <= set(columns):
-            break
-    else:
-        raise InputError(f"{file}: no header row with the columns {' and '.join(keys)}")
-    if repeated := [column for column in columns if column and columns.count(column) > 1]:
-        raise InputError(f"{file}: two columns are called {repeated[0]}")
-    rows, seen = [], dict[tuple[str, ...], Any]()
-    has_commas = separator != "," and re.search(r"\d,\d", "\n".join(lines[top + 1 :]))
-    for number, line in enumerate(lines[top + 1 :], top + 2):
-        place, values = f"{file}, line {number}", dict[str, str]()
-        cells = _cells(line, separator, place)
-        if not any(cells) or cells[0].startswith("#"):
-            continue
+
+    def headers(rows: list[Row]) -> Any:
+        return (row for row in rows if {*keys} <= {_heading(cell)[0] for cell in row.cells})
+
+    with reading(file):
+        rows, separator = read_table(text, lambda sample: any(headers(sample)))
+        if (header := next(headers(rows), None)) is None:
+            raise InputError(f"{file}: no header row with the columns {' and '.join(keys)}")
+        columns, column_units = zip(*map(_heading, header.cells), strict=True)
+        if repeated := [column for column in columns if column and columns.count(column) > 1]:
+            raise InputError(f"{file}: two columns are called {repeated[0]}")
+        if not (rows := rows[rows.index(header) + 1 :]):
+            raise InputError(f"{file}: no rows below the header")
+        texts = [at for at, key in enumerate(columns) if key in keys or _FREE_TEXT.fullmatch(key)]
+        plain_numbers(rows, separator, texts)
+    entries = []
+    seen: dict[tuple[str, ...], Any] = {}
+    for line, cells in rows:
+        place = f"{file}, line {line}"
+        values = {}
         for at, cell in enumerate(cells):
-            column, unit = header[at] if at < len(header) else ("", "")
-            if cell and not column:
+            if cell and not (at < len(columns) and columns[at]):
                 raise InputError(f"{place}: {cell!r:.40} has no column name")
-            if _FREE_TEXT.fullmatch(column):
-                continue
-            if cell and column not in keys:
-                if has_commas and _GROUPED.match(cell):
-                    raise InputError(f"{place}: the point in {cell} is ambiguous beside commas")
-                number_only = cell[-1].isdigit()
-                cell = _DECIMAL_COMMA.sub(r"\1.\2", cell) + unit * number_only
-            values |= {column: cell} if cell else {}
-        if missing := [key for key in keys if key not in values]:
-            raise InputError(f"{place}: {missing[0]} is empty")
-        names = [values.pop(key) for key in keys]
-        first, earlier = seen.setdefault(_identity(names), (number, values))
+            if at not in texts and cell.lower() not in NO_VALUE:
+                values[columns[at]] = units.with_unit(cell, column_units[at])
+        by_column = dict(zip(columns, cells, strict=False))
+        names = [_name(by_column.get(key, "")) for key in keys]
+        if "" in names:
+            raise InputError(f"{place}: {keys[names.index('')]} is empty")
+        first, earlier = seen.setdefault(_identity(names), (line, values))
         if earlier != values:
             raise InputError(f"{place}: line {first} has other values for {' to '.join(names)}")
-        rows.append((place, names, values))
-    if not rows:
-        raise InputError(f"{file}: no rows below the header")
-    return rows
+        entries.append((place, names, values))
+    return entries
 
 
-def _cells(line: str, separator: str, place: str) -> list[str]:
-    try:
-        [cells] = csv.reader([line], delimiter=separator, skipinitialspace=True)
-    except csv.Error as error:
-        raise InputError(f"{place}: {error}") from None
-    return [cell.strip() for cell in cells]
+def _name(cell: str) -> str:
+    """numpy and pandas write the agent 7 as 7.0."""
+    number = whole_number(cell) if "." in cell else None
+    return cell if number is None else str(number)
 
 
 def _identity(names: list[str]) -> tuple[str, ...]:
@@ -96,7 +84,7 @@ def _identity(names: list[str]) -> tuple[str, ...]:
 
 def read_links(text: str, file: str) -> list[tuple[str, LinkOverride]]:
     """A row sets both directions of its link, unless the other has a row of its own."""
-    rows = _rows(text, file, ("source", "target"))
+    rows = _entries(text, file, ("source", "target"))
     reverses = {_identity(ends[::-1]) for _, ends, _ in rows}
     links = []
     for place, ends, values in rows:
@@ -108,5 +96,5 @@ def read_links(text: str, file: str) -> list[tuple[str, LinkOverride]]:
 def read_agents(text: str, file: str) -> list[tuple[str, AgentOverride]]:
     return [
         (place, AgentOverride.parse(values | {"id": name}, place))
-        for place, (name,), values in _rows(text, file, ("agent",))
+        for place, (name,), values in _entries(text, file, ("agent",))
     ]

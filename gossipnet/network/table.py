@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from gossipnet import units
 from gossipnet.errors import unknown
 from gossipnet.limits import MAX_ROUNDS
-from gossipnet.network import units
-from gossipnet.network.units import Fraction, Seconds
 from gossipnet.tables import Table
+from gossipnet.units import Fraction, Seconds
 
 MAX_PACKET_LOSS = 0.9
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gossipnet import units
 from gossipnet.agent import Array
 from gossipnet.errors import InputError
-from gossipnet.network import units
 from gossipnet.network.faults import Faults
 from gossipnet.network.frames import END
 from gossipnet.network.meter import Meter

@@ -7,10 +7,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from gossipnet.data import DataTable
 from gossipnet.limits import MAX_ROUNDS, MAX_RUNS
 from gossipnet.network.table import FaultTable, NetworkTable
-from gossipnet.network.units import Bytes, Seconds
 from gossipnet.problems.table import ProblemTable
 from gossipnet.tables import Table
 from gossipnet.topology import TopologyTable
+from gossipnet.units import Bytes, Seconds
 
 
 class StopTable(Table):

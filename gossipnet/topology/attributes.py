@@ -1,14 +1,16 @@
-"""Latency, bandwidth and weight from the named values of links, and latency from coordinates."""
+"""Latency, bandwidth and weight from the named values of links, and places from those of nodes."""
 
 import math
 import re
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from gossipnet import units
 from gossipnet.agent import Array
+from gossipnet.delimited import NO_VALUE, NUMBER
 from gossipnet.errors import InputError
 from gossipnet.topology.sketch import Sketch
 from gossipnet.topology.table import TopologyTable
@@ -16,172 +18,186 @@ from gossipnet.topology.table import TopologyTable
 FIBRE_SPEED = 2e8  # m/s
 EARTH_RADIUS = 6.371e6  # m
 UNNAMED = "third column"
-MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 
-SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3}
-SECONDS |= {"us": 1e-6, "μs": 1e-6, "usec": 1e-6, "microseconds": 1e-6, "ns": 1e-9}
-BITS_PER_SECOND = {
-    prefix + unit: factor
-    for prefix, factor in {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}.items()
-    for unit in ("bps", "b/s", "bit/s", "bits/s", "bit")
-}
 _ROUND_TRIP = {"rtt", "ping", "trip", "roundtrip"}
 _LATENCY = {"latency", "delay"} | _ROUND_TRIP
 _AVERAGE = {"mean", "median", "avg", "average", "p50"}
-_NOT_THE_VALUE = {
-    "std",
-    "stddev",
-    "stdev",
-    "sd",
-    "jitter",
-    "var",
-    "min",
-    "max",
-    "p90",
-    "p95",
-    "p99",
-}
-_NOT_THE_VALUE |= {"loss", "error", "drop", "failure"}
 _BANDWIDTH = {"bandwidth", "bw", "capacity", "speed", "rate", "throughput"}
+_QUANTITIES = _LATENCY | _AVERAGE | _BANDWIDTH
+_NOT_THE_VALUE = {"std", "stddev", "stdev", "sd", "jitter", "var", "min", "max", "unit", "units"}
+_NOT_THE_VALUE |= {"p90", "p95", "p99", "loss", "error", "drop", "failure"}
+_NO_UNITS = {"in", "one", "way", "oneway", "round", "time", "value", "link", "raw", "measured"}
 _CARRIERS = {"t1": 1.544e6, "e1": 2.048e6, "e3": 34.368e6, "t3": 44.736e6, "ds3": 44.736e6}
-_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)")
 
-
-def words(name: str) -> list[str]:
-    """'Latency (ms)', 'latency_ms' and 'latencyMs' all give latency and ms."""
-    return re.findall(
-        r"[^\W_]+(?:/s)?", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]+$)", " ", name).casefold()
-    )
+Columns = dict[str, list[Any]]
+"""For each name, a value or None per listed link."""
 
 
 def add_link_values(
-    sketch: Sketch,
-    columns: dict[str, list[Any]],
-    where: Callable[[int], str],
-    table: TopologyTable,
-    timed: bool,
-) -> list[str]:
-    """Each column has a value or None per listed link. Returns the columns that mean nothing."""
+    sketch: Sketch, columns: Columns, where: Callable[[int], str], table: TopologyTable, timed: bool
+) -> None:
+    """Use the columns whose names are known, and note the others."""
+    usable = [name for name in columns if _words(name) and not _words(name) & _NOT_THE_VALUE]
+    unused = {name: None for name in columns if name}
 
-    def named(*choices: set[str]) -> str | None:
-        for wanted in choices:
-            for name in columns:
-                found = {*words(name), name.casefold()}
-                if found & wanted and not found & _NOT_THE_VALUE:
-                    return name
-        return None
+    def named(wanted: set[str]) -> str | None:
+        return next((name for name in usable if wanted & {*_words(name), name.lower()}), None)
 
-    def read(name: str, units: dict[str, float], least: float, bare: float = 1.0) -> Array:
-        return _quantities(name, columns[name], where, units, least, bare)
+    def cells(name: str) -> list[str]:
+        """A column, with the units that one such as LinkSpeedUnits gives to LinkSpeed."""
+        unused.pop(name, None)
+        texts = [str(cell).strip() for cell in columns[name]]
+        for other in columns:
+            own = _words(other) - {"unit", "units"}
+            if own != _words(other) and own in (set(), _words(name)):
+                unused.pop(other, None)
+                return [*map(_with_own_unit, texts, columns[other])]
+        return texts
+
+    def read(name: str, parse: Callable[[str], float], unit: str) -> Array:
+        values = dict.fromkeys(texts := cells(name), math.nan)
+        for text in values:
+            try:
+                if text.lower() not in NO_VALUE:
+                    values[text] = parse(units.with_unit(text, unit))
+            except ValueError as error:
+                raise InputError(f"{where(texts.index(text))}: {name}: {error}") from None
+        return np.array([values[text] for text in texts])
 
     given = table.weights == "given"
     unlabelled = named({"weight", "w", "value", "third"})
     if given and unlabelled:
-        sketch.weights = read(unlabelled, {}, -math.inf)
-    averages = (name for name in columns if {*words(name)} <= _AVERAGE | {*SECONDS} and name)
-    latency = named(_LATENCY) or next(averages, None)
+        sketch.weights = read(unlabelled, float, "")
+    times = (name for name in usable if all(map(units.time_scale, _words(name) - _AVERAGE)))
+    latency = named(_LATENCY) or next(times, None)
     if latency is None and timed and not given:
         latency = unlabelled or (next(iter(columns)) if len(columns) == 1 else None)
     if latency:
-        unit, share = latency_scale(latency, table, sketch.notes)
-        sketch.latency = read(latency, SECONDS, 0, unit) * share
-    if bandwidth := named({"linkspeedraw"}, _BANDWIDTH, {*BITS_PER_SECOND}):
-        sketch.bandwidth = _bandwidths(bandwidth, partial(read, bandwidth), table, sketch.notes)
-    for name in columns:
-        if name.casefold() in ("linklabel", "label", "linktype"):
-            _fill(sketch, "bandwidth", np.array([_label_speed(str(v)) for v in columns[name]]))
-    if unlabelled not in (None, latency, bandwidth) and not given:
+        unit, share = latency_unit(latency, table, sketch.notes)
+        sketch.latency = read(latency, units.seconds, unit) * share
+    rates = (name for name in usable if any(map(_rate_scale, units.words(name))))
+    if bandwidth := named({"linkspeedraw"}) or named(_BANDWIDTH) or next(rates, None):
+        unit = _bandwidth_unit(bandwidth, cells(bandwidth), table, sketch.notes)
+        sketch.bandwidth = read(bandwidth, units.bits_per_second, unit)
+    for name in _add_label_speeds(sketch, columns):
+        unused.pop(name)
+    if unlabelled in unused:
+        del unused[unlabelled]
         sketch.notes.append(
             f'the links\' {unlabelled} is not used; weights = "given" would take it as W, '
             "and latency_unit as latencies"
         )
+    note_unused(sketch, "links", unused)
     if not given:
         _merge_parallel(sketch)
-    return [name for name in columns if name not in (latency, bandwidth, unlabelled)]
 
 
-def latency_scale(name: str, table: TopologyTable, notes: list[str]) -> tuple[float, float]:
-    """The seconds in a number without a unit, and the share of a value that is one way."""
-    stated = next((word for word in words(name) if word in SECONDS), None)
-    if stated and table.latency_unit and SECONDS[stated] != SECONDS[table.latency_unit]:
-        raise InputError(f"{name!r} contradicts latency_unit = {table.latency_unit!r}")
-    unit, round_trip = stated or table.latency_unit or "ms", table.round_trip
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in units.words(name)}
+
+
+def note_unused(sketch: Sketch, owner: str, names: Iterable[Any]) -> None:
+    if listed := ", ".join(repr(str(name)) for name in dict.fromkeys(names)):
+        sketch.notes.append(f"attributes of the {owner} that are not used: {listed}")
+
+
+def _with_own_unit(cell: str, unit: Any) -> str:
+    """The Topology Zoo writes Gbit/s as G."""
+    if cell.lower() in NO_VALUE or str(unit).lower() in NO_VALUE:
+        return cell
+    return units.with_unit(cell, f"{unit}bit/s" if unit in ("K", "M", "G", "T") else str(unit))
+
+
+def _rate_scale(unit: str) -> float | None:
+    try:
+        return units.rate_scale(unit)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _unit(name: str, scale: Callable[[str], Any], key: str, chosen: str | None) -> str | None:
+    """The unit in a column's name, or else the one chosen by `key`."""
+    words = [] if name == UNNAMED else units.words(name)
+    stated = next(filter(scale, words), None)
+    # Any word may come before the quantity, as in "link_delay"; those after it may be units.
+    start = next((at for at, word in enumerate(words) if word.lower() in _QUANTITIES), 0)
+    for word in words[start + 1 :]:
+        if not (word == stated or word.isdigit() or word.lower() in _QUANTITIES | _NO_UNITS):
+            raise InputError(
+                f"{word!r} in {name!r} is not a known unit; use a name such as latency_ms or "
+                "bandwidth_Mbit/s"
+            )
+    if stated and chosen and scale(stated) != scale(chosen):
+        raise InputError(f"{name!r} contradicts {key} = {chosen!r}")
+    return stated or chosen
+
+
+def latency_unit(name: str, table: TopologyTable, notes: list[str]) -> tuple[str, float]:
+    """The unit of a bare number, and the share of a value that is one way."""
+    unit = _unit(name, units.time_scale, "latency_unit", table.latency_unit) or "ms"
+    round_trip = table.round_trip
     if round_trip is None:
-        round_trip = bool(_ROUND_TRIP & {*words(name)})
+        round_trip = bool(_ROUND_TRIP & _words(name))
     notes.append(
         f"latencies{f' from {name!r}' if name else ''} are taken as "
         f"{'round-trip times and halved' if round_trip else 'one-way times'} (round_trip), "
         f"in {unit} where no unit is given (latency_unit)"
     )
-    return SECONDS[unit], 0.5 if round_trip else 1.0
+    return unit, 0.5 if round_trip else 1.0
 
 
-def _bandwidths(
-    name: str, read: Callable[..., Array], table: TopologyTable, notes: list[str]
-) -> Array:
-    if re.search(r"B(/s|ps)", name) and not name.isupper():
-        raise InputError(f"{name!r} seems to be in bytes; give bandwidths in bits, as Mbit/s")
-    stated = next((BITS_PER_SECOND[word] for word in words(name) if word in BITS_PER_SECOND), None)
-    chosen = BITS_PER_SECOND[table.bandwidth_unit.lower()] if table.bandwidth_unit else None
-    if stated and chosen and stated != chosen:
-        raise InputError(f"{name!r} contradicts bandwidth_unit = {table.bandwidth_unit!r}")
-    values = read(BITS_PER_SECOND, math.ulp(0), stated or chosen or 1.0)
-    if not (stated or chosen or name == "LinkSpeedRaw"):
-        bare = values != read(BITS_PER_SECOND, 0, 2.0)
-        if (values[bare] < 1e5).any():
+def _bandwidth_unit(name: str, cells: list[str], table: TopologyTable, notes: list[str]) -> str:
+    stated = _unit(name, _rate_scale, "bandwidth_unit", table.bandwidth_unit)
+    if stated or name == "LinkSpeedRaw":
+        return stated or "bit/s"
+    if bare := [float(cell) for cell in cells if NUMBER.fullmatch(cell)]:
+        if min(bare) < 1e5:
             raise InputError(
-                f"{name!r} has no unit, and {np.nanmin(values):g} is unlikely to mean bit/s; "
+                f"{name!r} has no unit, and {min(bare):g} is unlikely to mean bit/s; "
                 'set bandwidth_unit, such as "Mbit/s"'
             )
-        if not np.isnan(values[bare]).all():
-            notes.append(f"{name!r} is taken as bit/s where no unit is given (bandwidth_unit)")
-    return values
+        notes.append(f"{name!r} is taken as bit/s where no unit is given (bandwidth_unit)")
+    return "bit/s"
 
 
-def _quantities(
-    name: str,
-    cells: list[Any],
-    where: Callable[[int], str],
-    units: dict[str, float],
-    least: float,
-    bare: float,
-) -> Array:
-    """Numbers with an optional unit; those without one are multiplied by `bare`."""
-    values = np.full(len(cells), np.nan)
-    factors = {"": bare, **units}
-    for place, cell in enumerate(cells):
-        if (text := str(cell).strip()).lower() in MISSING:
-            continue
-        match = _QUANTITY.fullmatch(text)
-        if match and not re.search(r"B(/s|ps)", match[2]):  # bytes must not pass for bits
-            values[place] = float(match[1]) * factors.get(match[2].casefold(), math.nan)
-        if not least <= values[place] < math.inf:
-            wanted = {
-                "ms": "a time such as 12.5 or 12.5ms",
-                "bps": "a positive rate such as 10Mbit/s",
-            }
-            kind = next((words for unit, words in wanted.items() if unit in units), "a number")
-            raise InputError(f"{where(place)}: {name} should be {kind}, not {text!r:.40}")
-    return values
+def _add_label_speeds(sketch: Sketch, columns: Columns) -> set[str]:
+    """Speeds from labels, for the links that lack one. Returns the columns that gave any."""
+    spelling = {name.lower(): name for name in columns}
+    used = set()
+    for name in filter(None, map(spelling.get, ("linklabel", "label", "linktype"))):
+        texts = [*map(str, columns[name])]
+        if name.lower() == "linktype" and "linklabel" in spelling:
+            # A type names one circuit, and further digits in the label may count several.
+            for link, label in enumerate(columns[spelling["linklabel"]]):
+                if re.findall(r"\d+", str(label)) not in ([], re.findall(r"\d+", texts[link])):
+                    texts[link] = ""
+        if _fill(sketch, "bandwidth", np.array([*map(_label_speed, texts)])):
+            used.add(name)
+            sketch.notes.append(f"bandwidths are read from the text of {name!r}")
+    return used
 
 
 @lru_cache(1024)
 def _label_speed(label: str) -> float:
-    """The rate of a label such as OC-192c, STM-64, 10GE or 2x2.5 Gbps. Ranges give NaN."""
+    """The rate of a label such as OC-192c, STM-64x4, 10GE or 2x1 Gbps + E3. Ranges give NaN."""
+    if "+" in label:
+        return sum(map(_label_speed, label.split("+")))
     match = re.fullmatch(
-        r"(?:(\d+)[x*])?(?:oc(\d+)c?|stm(\d+)c?|(\d+\.?\d*)([kmgt])(?:e|be|ige|bps|b/s|bit/s)?|(\w+))",
-        re.sub(r"\s|(?<=[a-z])-", "", label.lower()),
+        r"(?:(\d+)[x*])?"
+        r"(?:oc(\d+)c?|stm(\d+)c?|(\d+\.?\d*)([kmgt])(?:e|be|ige|bps|b/s|bit/s)?|([a-z]+\d))"
+        r"(?:[x*](\d+))?",
+        re.sub(r"\s|(?<=[a-z])-", "", re.sub(r"B(?=/s|ps)", "yte", label).lower()),
     )
     if match is None:
         return math.nan
-    count, sonet, sdh, number, prefix, carrier = match.groups()
+    count, sonet, sdh, number, prefix, carrier, times = match.groups()
     if number:
-        rate = float(number) * BITS_PER_SECOND[prefix + "bps"]
+        rate = float(number) * units.bits_per_second(f"1{prefix}bps")
     elif carrier:
         rate = _CARRIERS.get(carrier, math.nan)
     else:
         rate = 51.84e6 * (int(sonet) if sonet else 3 * int(sdh))
-    return int(count or 1) * rate or math.nan
+    return int(count or 1) * int(times or 1) * rate or math.nan
 
 
 def _fill(sketch: Sketch, quantity: str, values: Array) -> bool:
@@ -207,12 +223,12 @@ def _merge_parallel(sketch: Sketch) -> None:
         np.fmin.at(least, link, sketch.latency)
         sketch.latency = least
     if sketch.bandwidth is not None:
-        total = np.bincount(link, np.nan_to_num(sketch.bandwidth))
+        total = np.bincount(link, np.nan_to_num(sketch.bandwidth, posinf=np.inf))
         sketch.bandwidth = np.where(total > 0, total, np.nan)
 
 
-def add_geography(sketch: Sketch, nodes: list[dict[Any, Any]]) -> None:
-    """Positions from node attributes, and from longitudes and latitudes the missing latencies."""
+def add_geography(sketch: Sketch, nodes: list[dict[Any, Any]]) -> set[str]:
+    """Positions, and from places on Earth the missing latencies. Returns the attributes used."""
     nodes = [{str(key).lower(): value for key, value in node.items()} for node in nodes]
 
     def coordinate(node: dict[str, Any], *keys: str) -> float:
@@ -229,7 +245,7 @@ def add_geography(sketch: Sketch, nodes: list[dict[Any, Any]]) -> None:
                 node.update(zip("xy", node["pos"], strict=False))
         plane = np.array([[coordinate(node, axis) for axis in "xy"] for node in nodes])
         sketch.positions = plane if np.isfinite(plane).all() else None
-        return
+        return set() if sketch.positions is None else {"pos", "x", "y"}
     # (0, 0) lies in the ocean, and is what geocoders write when they fail.
     usable = (abs(places) <= (180, 90)).all(axis=1) & places.any(axis=1)
     places[~usable] = np.nan
@@ -248,3 +264,4 @@ def add_geography(sketch: Sketch, nodes: list[dict[Any, Any]]) -> None:
     if len(lost := np.flatnonzero(~usable)):
         listed = ", ".join(map(sketch.name, lost[:5])) + (", ..." if len(lost) > 5 else "")
         sketch.notes.append(f"{len(lost)} nodes have no valid coordinates: {listed}")
+    return {*keys[0], *keys[1]}

@@ -34,11 +34,16 @@ def build_topology(table: TopologyTable, *, seed: int, folder: Path) -> Topology
     }
     measured = _read(table.latencies, table, folder, "latencies") if table.latencies else None
     files = [*supplied.values(), *([measured] if measured else [])]
-    n = files[0].n if files else table.agents or DEFAULT_AGENTS
     rng = np.random.default_rng([seed, 0])
     sketches: list[Sketch] = []
     with _blame(table.graph):
-        _require_same_nodes(files, table.agents, measured)
+        _require_same_nodes(files, measured)
+        if table.largest_component:
+            _keep_largest_component(_union([*supplied.values()]), files)
+        n = files[0].n if files else table.agents or DEFAULT_AGENTS
+        if table.agents not in (None, n):
+            what = "has" if supplied else "topology.latencies has"
+            raise InputError(f"{what} {n} nodes, but topology.agents is {table.agents}")
         for place, member in enumerate(table.members):
             sketches += [supplied[place]] if place in supplied else _generate(member, n, table, rng)
         topology = _periodic(sketches, table)
@@ -70,11 +75,15 @@ def _read(source: Any, table: TopologyTable, folder: Path, key: str = "graph") -
         return read_graph(source, table, folder, for_latency=key == "latencies")
 
 
-def _require_same_nodes(files: list[Sketch], agents: int | None, measured: Sketch | None) -> None:
+def _keep_largest_component(union: Sketch, files: list[Sketch]) -> None:
+    if not (inside := spectrum.largest_component(union)).all():
+        files[0].notes.append(f"kept the largest component: {inside.sum()} of {union.n} nodes")
+        for sketch in files:
+            sketch.keep(inside)
+
+
+def _require_same_nodes(files: list[Sketch], measured: Sketch | None) -> None:
     for sketch in files:
-        if agents not in (None, sketch.n):
-            what = "topology.latencies has" if sketch is measured else "has"
-            raise InputError(f"{what} {sketch.n} nodes, but topology.agents is {agents}")
         if sketch.n != files[0].n:
             raise InputError(
                 f"one graph has {files[0].n} nodes and another {sketch.n}; "
@@ -126,7 +135,8 @@ def _periodic(sketches: list[Sketch], table: TopologyTable) -> Topology:
     if (node := spectrum.stranded_node(union)) is not None:
         raise InputError(
             f"the {'graph' if static else 'union of the graphs'} is not "
-            f"{'strongly ' * union.directed}connected: node {union.name(node)} is stranded"
+            f"{'strongly ' * union.directed}connected: node {union.name(node)} is stranded; "
+            "largest_component = true keeps only the largest connected part"
         )
     notes = list(dict.fromkeys(note for sketch in sketches for note in sketch.notes))
     rule = table.weights

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gossipnet import units
 from gossipnet.errors import InputError
-from gossipnet.topology.attributes import latency_scale
+from gossipnet.topology.attributes import latency_unit
 from gossipnet.topology.sketch import Sketch, require_size
 from gossipnet.topology.table import TopologyTable
 from gossipnet.topology.weights import TOLERANCE
@@ -39,8 +40,8 @@ def from_matrix(matrix: Any, names: list[str] | None, table: TopologyTable, time
     if timed:
         if given:
             raise InputError("one matrix cannot hold both W and latencies; use topology.latencies")
-        unit, share = latency_scale("", table, sketch.notes)
-        sketch.latency = values * unit * share
+        unit, share = latency_unit("", table, sketch.notes)
+        sketch.latency = values * units.seconds(f"1{unit}") * share
         return sketch
     if table.directed is None:
         compared = entries if given else entries.sign()

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,18 @@ class Sketch:
         self.senders, self.receivers, self.names = new[self.senders], new[self.receivers], names
         if self.positions is not None:
             self.positions = self.positions[np.argsort(new)]
+
+    def keep(self, nodes: Array) -> None:
+        """Drop the nodes that the mask leaves out. The others keep their ids, as names."""
+        links = nodes[self.senders] & nodes[self.receivers]
+        new = np.cumsum(nodes) - 1
+        self.names = [*map(str, compress(self.names or range(self.n), nodes))]
+        self.n = len(self.names)
+        self.senders, self.receivers = new[self.senders[links]], new[self.receivers[links]]
+        masks = {"positions": nodes, "latency": links, "bandwidth": links, "weights": links}
+        for key, mask in masks.items():
+            if (values := getattr(self, key)) is not None:
+                setattr(self, key, values[mask])
 
 
 def require_size(n: int, links: float) -> None:

@@ -35,7 +35,7 @@ FRESH = ("random-matching", "changing-regular")
 DEFAULT_AGENTS = 16
 
 _UNIT_KEYS = ("latency_unit", "round_trip", "bandwidth_unit")
-_FILE_KEYS = ("directed", "format", *_UNIT_KEYS)
+_FILE_KEYS = ("directed", "format", "largest_component", *_UNIT_KEYS)
 
 
 class TopologyTable(Table):
@@ -50,7 +50,8 @@ class TopologyTable(Table):
     radius: Annotated[float, Field(gt=0)] | None = None
     gap: Annotated[float, Field(gt=0, le=1)] | None = None
     directed: bool | None = None
-    format: Literal["edges", "matrix"] | None = None
+    format: Literal["edges", "matrix", "adjacency-list"] | None = None
+    largest_component: bool | None = None
     latencies: str | None = None
     latency_unit: Literal["s", "ms", "us"] | None = None
     round_trip: bool | None = None
@@ -104,6 +105,8 @@ class TopologyTable(Table):
         generated = [member for member in self.members if is_generator(member)]
         if generated and self.weights == "given":
             raise ValueError(f'weights = "given" needs a file or a matrix, not {generated[0]!r}')
+        if self.format and not any(isinstance(member, str) for member in self.members):
+            raise ValueError("format applies to text files only")
         if self.generator in DIRECTED and self.chose_weights and self.weights != "in-degree":
             raise ValueError(f'graph {self.graph!r} is directed: its weights are "in-degree"')
         if "spectral-gap" in generated and self.gap is None:

@@ -1,130 +1,103 @@
 """Edge lists and square matrices in delimited text."""
 
-import csv
 import math
 import re
 import unicodedata
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from gossipnet import units
+from gossipnet.delimited import (
+    NO_VALUE,
+    NUMBER,
+    Row,
+    is_number,
+    plain_numbers,
+    read_table,
+    split_rows,
+)
 from gossipnet.errors import InputError
-from gossipnet.topology.attributes import MISSING, UNNAMED, add_link_values, words
+from gossipnet.topology.attributes import UNNAMED, add_link_values
 from gossipnet.topology.matrices import from_matrix
 from gossipnet.topology.sketch import Sketch, number_nodes, require_size, whole_number
 from gossipnet.topology.table import TopologyTable
 
 MAX_TITLE_ROWS = 10
-_COMMENT = re.compile(r'[ \t"]*(%|//|#(?![A-Z/0]+[!?]|N/A))')  # but not a spreadsheet's #REF!
 _ENDS = (
     {"src", "source", "from", "sender", "origin", "node1", "u", "i"},
     {"dst", "dest", "destination", "target", "to", "receiver", "node2", "v", "j"},
 )
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+# networkx.write_edgelist appends a dictionary such as {'delay': 3} to each link.
+_DICTIONARY = re.compile(r"""[ \t,;|]"?(\{(?:['"].*)?\})"?""")
+_ENTRY = re.compile(r"""['"]([^'"]+)['"]: (?:np\.\w+\()?(?:['"](.*?)['"]|([^,)}]*))""")
+_LAST_OPENING_COMMENT = re.compile(r"(?:\d+\n|\s*(?:#|%|//)[# \t%/]*(.*)\n)*")
 
 
 def from_text(text: str, table: TopologyTable, timed: bool) -> Sketch:
-    rows = _rows(unicodedata.normalize("NFKC", text))
+    text = unicodedata.normalize("NFKC", text).replace("  ", " ")
+    lines = enumerate(text.splitlines(), 1) if "{" in text else ()
+    dictionaries = {at: found[1] for at, line in lines if (found := _DICTIONARY.search(line))}
+    rows, separator = read_table(_DICTIONARY.sub("", text), _joins_nodes)
     count = None
-    while len(rows) > 1 and _width(rows[0].cells) == 1 and count is None:
-        count = whole_number(rows.pop(0).cells[0])  # anything but a node count is a title
+    while len(rows) > 1 and not any(rows[0].cells[1:]) and count is None:
+        if len(parts := rows[0].cells[0].split()) > 1 and all(map(is_number, parts)):
+            rows[0].cells[:] = parts  # Numbers are no title, whatever separates them.
+        else:
+            count = whole_number(rows.pop(0).cells[0])  # Anything but a node count is a title.
     if not rows:
         raise InputError("is empty")
-    if table.format != "edges":
+    if table.format != "edges" and not dictionaries:
         if square := _square(rows, sure=table.format == "matrix"):
-            body, names = square
+            body, labels = square
             if count not in (None, len(body)):
                 raise InputError(f"states {count} nodes, but its matrix has {len(body)} rows")
-            return from_matrix(_numbers(body), names, table, timed)
+            plain_numbers(body, separator)
+            places, names = number_nodes(labels or [*map(str, range(len(body)))], distinct=True)
+            order = np.argsort(places)
+            return from_matrix(_numbers(body)[np.ix_(order, order)], names, table, timed)
         if table.format == "matrix":
             raise InputError("is not a square matrix")
-    return _edge_list(rows, count, table, timed)
+
+    comment = _LAST_OPENING_COMMENT.findall(text[:4096])[0]  # numpy writes its header as one
+    for heading in split_rows([comment], separator):
+        ends = _end_columns(heading.cells)
+        if ends and max(ends) < len(rows[-1].cells):
+            rows.insert(0, heading)
+    header = _take_header(rows)
+    if not rows:
+        raise InputError("lists no links")
+    if header is None and table.format is None:
+        _refuse_other_layouts(rows, has_values=timed or table.weights == "given")
+    if header and separator == " ":  # The unit in "latency (us)" is no column.
+        header = re.split(r"\n(?![(\[])", "\n".join(header))
+    sketch, columns, links = _edge_list(rows, header, separator, count, dictionaries)
+    sketch.directed = bool(table.directed)
+    add_link_values(sketch, columns, lambda link: f"line {links[link].line}", table, timed)
+    return sketch
 
 
-def _width(cells: list[str]) -> int:
-    return next((size for size in range(len(cells), 0, -1) if cells[size - 1]), 0)
+def _joins_nodes(rows: list[Row]) -> bool:
+    """Whether rows look rightly split: they have a header, or names that recur at both ends."""
+    pairs = [cells for _, cells in rows if len(cells) > 1]
+    recurring = {cells[0] for cells in pairs} & {cells[1] for cells in pairs}
+    if 2 * len(pairs) <= len(rows):
+        return False
+    return bool(recurring - {""}) or any(map(_end_columns, pairs[:MAX_TITLE_ROWS]))
 
 
-def _rows(text: str) -> list[Row]:
-    """Cells by line, without comments, empty rows and empty outer columns."""
-    lines: dict[int, str] = {}
-    heading = None
-    for number, line in enumerate(text.split("\n"), 1):
-        if _COMMENT.match(line):
-            heading = heading if lines else Row(number, [line.lstrip("#%/ \t")])
-        elif line.strip(' \t,;|"') and not line.startswith("sep="):
-            lines[number] = re.sub(r"\s#(\s.*)?$", "", line) if "#" in line else line
-    sample = [line.partition("{")[0].strip(" ") for line in [*lines.values()][-50:]]
-    separator = next(
-        (s for s in "\t;|," if 2 * sum(s in line for line in sample) > len(sample)), " "
-    )
-
-    def split(number: int, line: str) -> Row:
-        if separator == " " and '"' not in line:  # networkx appends a dictionary of attributes
-            ends, brace, attributes = line.partition("{")
-            return Row(number, ends.split() + [brace + attributes.strip()] * bool(brace))
-        try:
-            line = line.strip(" ")
-            [cells] = csv.reader([line], delimiter=separator, skipinitialspace=True)
-        except csv.Error as error:
-            raise InputError(f"line {number}: {error}") from None
-        return Row(number, [" ".join(cell.split()) for cell in cells])
-
-    rows = [split(number, line) for number, line in lines.items()]
-    if heading and rows and _end_columns((heading := split(heading.line, *heading.cells)).cells):
-        rows.insert(len(rows[0].cells) == 1, heading)  # numpy writes its header as a comment
-    while rows and not any(row.cells[0] for row in rows) and all(row.cells[1:] for row in rows):
-        rows = [Row(line, cells[1:]) for line, cells in rows]
-    width = max((_width(row.cells) for row in rows), default=0)
-    for row in rows:
-        del row.cells[width:]
-    if separator != ",":
-        _point_decimals(rows)
-    return rows
-
-
-def _point_decimals(rows: list[Row]) -> None:
-    """Read 3,31 as 3.31, unless the commas could all be marks between thousands."""
-    decimal = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?( ?[^\d,.]+)?")
-    places = [
-        (row, column)
-        for row in rows
-        for column, cell in enumerate(row.cells)
-        if "," in cell and decimal.fullmatch(cell)
-    ]
-    grouped = re.compile(r"-?[1-9]\d{0,2},\d{3}(\D*)")
-    if places and all(grouped.fullmatch(row.cells[column]) for row, column in places):
-        row, column = places[0]
-        raise InputError(
-            f"line {row.line}: the comma in {row.cells[column]} is ambiguous; "
-            "write decimals with a point, and thousands with no mark"
-        )
-    for row, column in places:
-        row.cells[column] = row.cells[column].replace(",", ".")
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return math.nan if cell.lower() in MISSING else float(cell)
-    except ValueError:
-        return None
-
-
-def _is_number(cell: str) -> bool:
-    return cell.lower() not in MISSING and _number(cell) is not None
+def _fits_matrix(cell: str) -> bool:
+    return cell.lower() in NO_VALUE or is_number(cell)
 
 
 def _numbers(body: list[Row]) -> Any:
     matrix = np.empty((len(body), len(body)))
     for place, (line, cells) in enumerate(body):
-        if None in (values := [*map(_number, cells)]):
-            raise InputError(f"line {line}: {cells[values.index(None)]!r:.40} is not a number")
-        matrix[place] = values
+        try:
+            matrix[place] = [math.nan if x.lower() in NO_VALUE else float(x) for x in cells]
+        except ValueError as error:
+            raise InputError(f"line {line}: {error!s:.80}") from None
     return matrix
 
 
@@ -133,53 +106,55 @@ def _square(rows: list[Row], sure: bool) -> tuple[list[Row], list[str] | None] |
     if any(_end_columns(row.cells) for row in rows[:MAX_TITLE_ROWS]):
         return None
     width = len(rows[-1].cells)
-    for n in (width - 1, width):  # with and without a column of names
-        body, above = rows[-n:], rows[:-n]
-        if not 0 < n <= len(rows) <= n + MAX_TITLE_ROWS or {len(r.cells) for r in body} != {width}:
+    for n, read in ((width - 1, _labelled_square), (width, _bare_square)):
+        if not 0 < n <= len(rows) <= n + MAX_TITLE_ROWS:
             continue
-        header = above[-1].cells if above else []
-        labels = [row.cells[0] for row in body] if n < width else None
-        body = [Row(line, cells[-n:]) for line, cells in body]
-        column = {name.casefold(): place for place, name in enumerate(header[-n:])}
-        cornered = len(header) == n or (header and not _is_number(header[0]))
-        if labels and n > 1 and cornered and sorted(column) == sorted(map(str.casefold, labels)):
-            order = [column[name.casefold()] for name in labels]
-            return _in_order([Row(r.line, [r.cells[j] for j in order]) for r in body], labels)
-        if labels:
-            named = all(_number(label) is None for label in labels)
-            if named and n > 3 and len(header) >= n:
-                odd = min({*labels} ^ {*header[-n:]}, default="")
-                raise InputError(f"its rows and columns name different nodes, such as {odd!r}")
-            if named and not above and _number(body[0].cells[0]) is not None and n > 2:
-                return _in_order(body, labels)
-            continue
-        if any(_number(row.cells[0]) is None for row in body):
-            continue
-        # pandas numbers the columns, and no row of a matrix above 3 by 3 plausibly does.
-        numbered = n > 3 and header == [*map(str, range(n))]
-        if any(_number(row.cells[0]) is not None for row in above[: len(above) - numbered]):
-            continue
-        if sure or n > 4 or _reads_as_matrix(body):
-            names = header if len(header) == n and all(header) and not numbered else None
-            return _in_order(body, names) if names else (body, None)
+        even = all(len(row.cells) == width for row in rows[-n:])
+        if even and (square := read(rows[:-n], rows[-n:], sure)):
+            return square
     return None
 
 
-def _in_order(body: list[Row], labels: list[str]) -> tuple[list[Row], list[str] | None]:
-    places, names = number_nodes(labels, distinct=True)
-    order = np.argsort(places).tolist()
-    return [Row(body[i].line, [body[i].cells[j] for j in order]) for i in order], names
+def _labelled_square(above: list[Row], body: list[Row], sure: bool) -> Any:
+    """A matrix whose first column names its rows."""
+    n = len(body)
+    header = above[-1].cells if above else []
+    labels = [row.cells[0] for row in body]
+    column = {name.casefold(): place for place, name in enumerate(header[-n:], 1)}
+    cornered = len(header) == n or (header and not is_number(header[0]))
+    if n > 1 and cornered and sorted(column) == sorted(map(str.casefold, labels)):
+        order = [column[name.casefold()] for name in labels]
+        return [Row(line, [cells[place] for place in order]) for line, cells in body], labels
+    named = not any(map(_fits_matrix, labels))
+    if named and n > 3 and len(header) >= n:
+        odd = min({*labels} ^ {*header[-n:]}, default="")
+        raise InputError(f"its rows and columns name different nodes, such as {odd!r}")
+    if named and n > 2 and not above and all(_fits_matrix(row.cells[1]) for row in body):
+        return [Row(line, cells[1:]) for line, cells in body], labels
+    return None
 
 
-def _reads_as_matrix(body: list[Row]) -> bool:
+def _bare_square(above: list[Row], body: list[Row], sure: bool) -> Any:
+    n = len(body)
+    header = above[-1].cells if above else []
+    # pandas numbers the columns, and no row of a matrix above 3 by 3 plausibly does.
+    numbered = n > 3 and header == [*map(str, range(n))]
+    titles = above[:-1] if numbered else above
+    if any(_fits_matrix(row.cells[0]) for row in titles):
+        return None
+    if all(_fits_matrix(row.cells[0]) for row in body) and (sure or n > 4 or _is_no_list(body)):
+        return body, header if len(header) == n and all(header) else None
+    return None
+
+
+def _is_no_list(body: list[Row]) -> bool:
     """A small square table could also be as many links, each with its values."""
-    matrix = np.array([[_number(cell) for cell in row.cells] for row in body], float)
-    ends = matrix[:, :2]
-    if any(None in map(_number, row.cells) for row in body):
+    if not all(_fits_matrix(cell) for row in body for cell in row.cells):
         return False
-    if len(body) == 1 or (ends != ends.round()).any() or np.isin(matrix, (0, 1)).all():
+    whole = [[*map(whole_number, row.cells)] for row in body]
+    if len(body) == 1 or any(None in row[:2] for row in whole):
         return True
-    if not matrix.diagonal().any():
+    if all({*row} <= {0, 1} for row in whole) or all(row[i] == 0 for i, row in enumerate(whole)):
         return True
     if len(body) == 2:
         return False
@@ -190,10 +165,10 @@ def _end_columns(cells: list[str]) -> list[int] | None:
     """Where a header puts the two ends of a link."""
     found = []
     for names in _ENDS:
-        long_names = {name for name in names if len(name) > 1}
         for column, cell in enumerate(cells):
-            parts = words(cell)
-            if "".join(parts) in names or (len(parts) == 2 and parts[0] in long_names):
+            parts = units.words(cell.lower() if len(cell) < 5 else cell)
+            qualified = len(parts) == 2 and len(parts[0]) > 1 and parts[0].lower() in names
+            if qualified or "".join(parts).lower() in names:
                 found.append(column)
                 break
     if len(found) < 2 or (found != [0, 1] and len(cells[found[0]]) == 1):
@@ -206,12 +181,10 @@ def _take_header(rows: list[Row]) -> list[str] | None:
     for place, (_, cells) in enumerate(rows[:MAX_TITLE_ROWS]):
         if (ends := _end_columns(cells)) is None:
             continue
-        # u and v, or i and j, are also names of nodes.
-        if (
-            len(cells[ends[0]]) > 1
-            or sum(cells[0] in row.cells or cells[1] in row.cells for row in rows) == 1
-        ):
-            del rows[: place + 1]
+        # u and v, or source and target, are also names of nodes, but then they recur apart.
+        names = {cells[end] for end in ends}
+        if not any(names.intersection(row.cells) for row in rows if row.cells != cells):
+            rows[:] = [row for row in rows[place:] if row.cells != cells]
             return cells
 
     def numbered(row: Row) -> list[bool]:
@@ -219,83 +192,95 @@ def _take_header(rows: list[Row]) -> list[str] | None:
 
     titles = next((place for place, row in enumerate(rows) if any(numbered(row))), 0)
     if not (0 < titles <= MAX_TITLE_ROWS and all(all(numbered(row)) for row in rows[titles:])):
-        first, last = rows[0].cells[2:3], rows[-1].cells[2:3]
-        titles = bool(first and last and first[0][:1].isalpha() and last[0][:1].isdigit())
-        titles = titles and _number(first[0]) is None
+        first, last = ("".join(row.cells[2:3]) for row in (rows[0], rows[-1]))
+        titles = first[:1].isalpha() and last[:1].isdigit() and not _fits_matrix(first)
     header = rows[titles - 1].cells if titles else []
     del rows[:titles]
     return header if len(header) == len(rows[0].cells) else None
 
 
-def _edge_list(rows: list[Row], count: int | None, table: TopologyTable, timed: bool) -> Sketch:
-    header = _take_header(rows)
-    if not rows:
-        raise InputError("lists no links")
+def _refuse_other_layouts(rows: list[Row], has_values: bool) -> None:
+    """Rows of integers with no header also make up files that are no edge lists."""
+    first, *rest = (row.cells for row in rows)
+    sizes = [size for size in map(whole_number, first) if size]
+    if len(first) == len(sizes) == 2 and len(rest) in (*sizes, sum(sizes)) and sizes[0] > 2:
+        nodes = {node for cells in rest for node in cells[:2]}
+        if len(rest[0]) > 2 or (len(rest), len(nodes)) == (sizes[1], sizes[0]):
+            raise InputError(
+                f"line {rows[0].line} may count nodes and links, as in Inet and METIS files, which "
+                'are not read; leave only the links, or set format = "edges" if it is one'
+            )
+    heads = {row.cells[0] for row in rows}
+    if has_values or len(heads) < len(rows) or all(len(row.cells) <= 2 for row in rows):
+        return
+    if all(len(heads.intersection(cells)) == len(cells) for _, cells in rows):
+        raise InputError('could be an adjacency list; set format = "adjacency-list" or "edges"')
+
+
+def _edge_list(
+    rows: list[Row],
+    header: list[str] | None,
+    separator: str,
+    count: int | None,
+    dictionaries: dict[int, str],
+) -> tuple[Sketch, dict[str, list[Any]], list[Row]]:
+    """The links, their values by name, and the row of each."""
     ends = (header and _end_columns(header)) or [0, 1]
     width = len(header) if header else Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    # A line that is repeated exactly is one link, not two parallel ones.
-    listed, rows = rows, [*{tuple(row.cells): row for row in rows if row.cells != header}.values()]
-    for line, cells in rows:
-        if len(cells) <= max(ends) or not all(cells[end] for end in ends):
-            raise InputError(f"line {line}: a link needs two nodes, not {' '.join(cells)!r:.60}")
-        if _width(cells) > width:
-            raise InputError(f"line {line} has {len(cells)} columns, and others have {width}")
-        cells += [""] * (width - len(cells))
-    adjacency = (
-        width > 2 and len(listed) > 2 and all({*row.cells} <= {"0", "1", ""} for row in rows)
-    )
-    if header is None and (width > 4 or adjacency):
+    binary = width > 2 and len(rows) > 2 and all({*row.cells} <= {"0", "1", ""} for row in rows)
+    if header is None and (width > 4 or binary):
         raise InputError(
-            f"has {len(listed)} rows of {width} columns: "
+            f"has {len(rows)} rows of {width} columns: "
             "a matrix must be square, and an edge list this wide needs a header"
         )
+    # A line that is repeated exactly is one link, not two parallel ones.
+    rows = [*{(*row.cells, dictionaries.get(row.line)): row for row in rows}.values()]
+    source, target = ends
+    for line, cells in rows:
+        if len(cells) <= max(ends) or not (cells[source] and cells[target]):
+            raise InputError(f"line {line}: a link needs two nodes, not {' '.join(cells)!r:.60}")
+        if any(cells[2 if line in dictionaries and not header else width :]):
+            raise InputError(f"line {line} has too many columns; names with spaces need quotes")
+        cells += [""] * (width - len(cells))
+    plain_numbers(rows, separator, ends)
     places, names = number_nodes([row.cells[end] for row in rows for end in ends], count)
     n = len(names) if names else count or int(places.max()) + 1
     require_size(n, len(rows))
     _refuse_doubtful_names(names or [])
-    sketch = Sketch(n, places[::2], places[1::2], bool(table.directed), names)
-    columns: dict[str, list[Any]] = {}
+
+    entries = (_ENTRY.findall(dictionaries.get(row.line, "")) for row in rows if dictionaries)
+    links = [{key: quoted or bare for key, quoted, bare in found} for found in entries]
+    keys = dict.fromkeys(key for link in links for key in link)
+    columns: dict[str, list[Any]] = {key: [link.get(key) for link in links] for key in keys}
     for column in sorted({*range(width)} - {*ends}):
         cells = [row.cells[column] for row in rows]
-        if cells[0].startswith("{"):
-            columns |= _attribute_columns(cells)
-        else:
-            name = header[column] if header else _guess_name(cells, column, sketch.notes)
-            if name and name in columns:
-                raise InputError(f"has two columns of {name!r}")
-            columns[name] = cells
-    unused = add_link_values(sketch, columns, lambda at: f"line {rows[at].line}", table, timed)
-    if unused := [name for name in unused if name]:
-        sketch.notes.append(f"columns that are not used: {', '.join(map(repr, unused))}")
-    return sketch
+        name = header[column] if header else _guess_name(cells, column, separator)
+        if name and name in columns:
+            raise InputError(f"has two columns of {name!r}")
+        columns[name] = cells
+    return Sketch(n, places[::2], places[1::2], names=names), columns, rows
 
 
 def _refuse_doubtful_names(names: list[str]) -> None:
     """A slip in a name would otherwise add an agent without a word."""
-    words_in_use = any(_number(name) is None for name in names)
+    words_in_use = not all(map(_fits_matrix, names))
     seen: dict[str, str] = {}
     for name in names:
-        if whole_number(name) is None and (_is_number(name) or not words_in_use):
+        if whole_number(name) is None and (NUMBER.fullmatch(name) or not words_in_use):
             raise InputError(f"{name!r} is neither a node's name nor an integer id")
+        if name.count("(") != name.count(")"):
+            raise InputError(f"{name!r} is part of a name; names with separators need quotes")
         plain = name.casefold().rstrip(".,;:")
         if len(name) > 1 and seen.setdefault(plain, name) != name:
             raise InputError(f"nodes {seen[plain]!r} and {name!r} differ only in case or a stop")
 
 
-def _guess_name(cells: list[str], column: int, notes: list[str]) -> str:
+def _guess_name(cells: list[str], column: int, separator: str) -> str:
     """Without a header, only a unit tells what a column holds."""
-    if any(re.search(r"\d ?[mμun]?s$", cell) for cell in cells):
-        return "latency"
-    if any(re.search(r"(?i)b(it|ps|/s)", cell) for cell in cells):
-        return "bandwidth"
-    if column == 2:
-        return UNNAMED
-    notes.append("the fourth column is not used; a header can name it latency or bandwidth")
-    return ""
-
-
-def _attribute_columns(cells: list[str]) -> dict[str, list[Any]]:
-    """The flat dictionaries that networkx.write_edgelist appends, such as {'delay': 3}."""
-    links = [dict(re.findall(r"'([^']+)': (?:np\.\w+\()?'?([^',)}]*)", cell)) for cell in cells]
-    keys = dict.fromkeys(key for link in links for key in link)
-    return {key: [link.get(key) for link in links] for key in keys}
+    odd = [cell for cell in dict.fromkeys(cells) if not _fits_matrix(cell)]
+    for cell in odd:
+        if quantity := units.QUANTITY.fullmatch(cell):
+            return "bandwidth" if "b" in quantity[2].lower() else "latency"
+    if odd and separator == " ":
+        raise InputError(f"{odd[0]!r:.40} is no value: quote names with spaces, or add a header")
+    return UNNAMED if column == 2 else "fourth column"
