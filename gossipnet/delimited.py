@@ -2,8 +2,10 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from gossipnet.errors import InputError
@@ -37,7 +39,7 @@ class Row(NamedTuple):
 def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     """The rows that are not blank."""
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     number = 1
     try:
@@ -69,15 +71,13 @@ def find_separator(lines: list[str], suits: Callable[[list[Row]], bool] | None =
 
 def read_table(text: str, suits: Callable[[list[Row]], bool]) -> tuple[list[Row], str]:
     """A table of links or agents, without comments and empty outer columns; and its separator."""
-    lines = _COMMENT.sub("", text).splitlines(keepends=True)
-    separator = find_separator([line for line in lines if line.strip()][:100], suits)
+    lines = _COMMENT.sub("", unicodedata.normalize("NFKC", text)).splitlines(keepends=True)
+    filled = (line for line in lines if line.strip(f'{_SEPARATORS}"\n'))
+    separator = find_separator([*islice(filled, 100)], suits)
     rows = [*split_rows(lines, separator)]
-    if separator == " " and '"' in text:  # Such lines were stripped, and leave no line break.
-        unclosed = [number for number, line in enumerate(lines, 1) if line.count('"') % 2]
-    else:
-        unclosed = [line for line, cells in rows if '"' in text and "\n" in "".join(cells)]
-    if unclosed:
-        raise LineError(f"line {unclosed[0]}: a quotation mark is not closed")
+    for line, cells in rows if '"' in text else ():
+        if "\n" in "".join(cells):
+            raise LineError(f"line {line}: a quotation mark is not closed")
     for edge in (0, -1):
         while rows and not any(cells[edge] for _, cells in rows):
             for _, cells in rows:

@@ -29,7 +29,7 @@ _FORMATS = {
     "GML": (".gml", rb"(?:(?:Creator|Version) .*\n|\s)*graph\s*\["),
     "Matrix Market": (".mtx", rb"%%MatrixMarket"),
     "JSON": ("", rb'\{\s*["}]|\[\s*[\[{]'),
-    "adjacency list": (".adjlist .multiline-adjlist .multiline_adjlist", rb"# GMT .*\n#"),
+    "adjacency list": (".adjlist .multiline-adjlist .multiline_adjlist", rb"# GMT .*:\d\d \d+\s+#"),
     "ARFF": (".arff", rb"@relation\s"),
     "Arrow": (".arrow .feather", rb"ARROW1\0"),
     "DIMACS": ("", rb"(?:c\b.*\n)*p (?:edge|col|sp|max|min) +\d+ +\d+"),

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import hashlib
 import io
+import pickle
 import struct
 import tarfile
 import threading
@@ -13,7 +14,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import dump_svmlight_file
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from gossipnet.data import DataTable, load_dataset, named
 from gossipnet.errors import InputError
@@ -57,6 +58,29 @@ def test_libsvm_as_scikit_learn_writes_it(load, zero_based, name, pack):
     data = load(name, {name: pack(stream.getvalue())})
     np.testing.assert_allclose(data.features.toarray(), rows, rtol=1e-15)
     assert np.array_equal(data.labels, np.arange(60) % 3)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+def test_query_ids_are_no_features(load, ending):
+    text = "2 qid:7 1:0.5 3:1 # first\n0 qid:8 2:4\n"
+    rows, _ = load_svmlight_file(io.BytesIO(text.encode()))
+    data = load("a", {"a": "\ufeff" + text.replace("\n", ending)})
+    assert np.array_equal(data.features, rows.toarray())
+
+
+def test_parquet_equals_its_csv(load, tmp_path):
+    pytest.importorskip("pyarrow")
+    pd.read_csv(io.StringIO(CSV)).set_axis([9, 5, 7, 1]).to_parquet(tmp_path / "a.parquet")
+    assert load("a.parquet").features.tolist() == ENCODED
+
+
+def test_groups_may_name_labels_that_only_test_rows_have(load):
+    files = {"a.csv": "1,no\n2,yes\n", "b.csv": "3,yes.\n4,no.\n5,yes.\n"}
+    groups = [["no", "no."], ["yes", "yes."]]
+    data = load("a.csv", files, task="binary", test="b.csv", classes=groups)
+    assert (list(data.labels), list(data.test_labels)) == ([-1, 1], [1, -1, 1])
+    with pytest.raises(InputError, match="only test rows have the label yes"):
+        load("a.csv", test="b.csv", classes=["no", "yes."])
 
 
 def test_libsvm_shards_share_base_and_width_and_sort_naturally(load):
@@ -134,6 +158,12 @@ def test_test_rows_use_the_training_means_and_categories(load):
         (CSV, {"ignore": "site"}, [[1.5], [2.5], [3], [5]]),
         ("a,y\n1,0\n2,\n3,1\n", {}, [[1], [3]]),
         ("a,y\n7,0\n9,1\n", {"categorical": ["a"]}, [[1, 0], [0, 1]]),
+        ("Label,a,b\n1,5,0\n0,6,0\n", {}, [[5, 0], [6, 0]]),
+        ("class,a\n1,5\n0,6\n", {}, [[5], [6]]),
+        ("a,class,alive\n5,3,0\n6,2,1\n", {}, [[5, 3], [6, 2]]),
+        ("PassengerId,a,y\n1,5,0\n2,6,1\n", {}, [[5], [6]]),
+        ("shop_id,a,y\n1,5,0\n1,6,1\n", {}, [[1, 5], [1, 6]]),
+        ("id,iq,y\n0.5,5,0\n0.7,6,1\n", {}, [[0.5, 5], [0.7, 6]]),
         ("0,5\n1,6\n", {"label": 1}, [[5], [6]]),
         ("1,2\n3,4\n", {"label": False, "task": "none"}, [[1, 2], [3, 4]]),
         ("a;y\n1,250;0\n2,500;1\n", {"decimal": ","}, [[1.25], [2.5]]),
@@ -158,6 +188,13 @@ def test_column_keys(load, text, keys, rows):
         ("a.npz", npz(X=np.array([{}]), y=[1]), {}, "pickled"),
         ("a.npz", npz(A=IMAGES), {}, "should hold X and y, and holds A"),
         ("a.npz", "text", {}, "cannot be read"),
+        ("a.txt", "% flowers\n@RELATION a\n@data\n1,2\n", {}, "ARFF"),
+        ("a.csv", '{"a": 1, "y": 0}\n{"a": 2, "y": 1}\n', {}, "JSON"),
+        ("a.csv", gzip.compress(CSV.encode()), {}, "compressed"),
+        ("a.data", pickle.dumps([1, 2]), {}, "pickle"),
+        ("a.xlsx", npz(X=IMAGES), {}, "spreadsheet"),
+        ("a.csv", CSV.encode("utf-16"), {}, "not UTF-8"),
+        ("a", "1 1:1\n0 99999999999999999999:1\n", {}, "cannot be read"),
         ("a.csv", "\n", {}, "empty"),
         ("a.csv", CSV.replace("cat", "é").encode("latin-1"), {}, "UTF-8"),
         ("a.csv", CSV + "1,cat\n", {}, "line 6: 2 cells"),

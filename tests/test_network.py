@@ -120,6 +120,8 @@ def test_a_text_names_a_node_of_the_file_and_a_number_its_position():
         "source,target,latency,packet_loss\nOslo,Rome,2.5ms,1%\nrome,OSLO,7ms,\n",
         "\ufeffLinks\r\n\r\nSource;Target;Latency (ms);Packet loss [%]\r\n"
         "Oslo;Rome;2,5;1\r\n;;;\r\nRome;Oslo;7;\r\n",
+        "SOURCE,TARGET,LATENCY_MS,PACKET_LOSS\nOslo,Rome,2.5,0.01\nRome,Oslo,7,NA\n",
+        "source;target;latency_micros;packet_loss\nOslo;Rome;2.500;0,01\nRome;Oslo;7.000;-\n",
         'packetloss\ttarget\tsource\tlatency_us\n0.01\t"Rome"\tOslo\t2500\n\tOslo\tRome\t7 ms\n',
     ],
 )
@@ -128,6 +130,11 @@ def test_link_files_as_people_save_them(tmp_path, text):
     net = Net(cities(), folder=tmp_path, link_file="links.csv")
     assert (net.link("latency", 0, 1), net.link("latency", 1, 0)) == approx((2.5e-3, 7e-3))
     assert (net.link("packet_loss", 0, 1), net.link("packet_loss", 1, 0)) == approx((0.01, 0))
+
+
+def test_a_link_file_as_pandas_and_spreadsheets_write_it(tmp_path):
+    (tmp_path / "links.csv").write_text("source,target,BANDWIDTH_MBPS\n0.0,1.0,25\n")
+    assert Net(folder=tmp_path, link_file="links.csv").link("bandwidth", 1, 0) == 25e6
 
 
 def test_an_agent_file(tmp_path):
@@ -150,6 +157,8 @@ def test_an_agent_file(tmp_path):
         ("source;target;latency\n0;1;1,500ms\n", "line 2.*ambiguous"),
         ("source,target,latency\n0,1,5ms\n0,1,6ms\n", "line 3: line 2 has other values"),
         ("source;target;latency_ms\n0;1;1.500\n", "line 2: '1.500' is ambiguous"),
+        ("source,target,latency_ticks\n0,1,5\n", "line 2.*'ticks' is not a unit of time"),
+        ('{"source": 0, "target": 1}', "JSON"),
         ("source,target,latncy\n0,1,5ms\n", "did you mean 'latency'"),
     ],
 )

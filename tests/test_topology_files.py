@@ -1,10 +1,13 @@
+import gzip
+import re
+
 import networkx as nx
 import numpy as np
 import pytest
 from scipy import sparse
 
 from gossipnet.errors import InputError
-from gossipnet.topology import TopologyTable, build_topology
+from gossipnet.topology import TopologyTable, build_topology, readers
 
 KITE = nx.Graph([(0, 1), (0, 2), (1, 2), (2, 3)])
 LONG = "src,dst,mean,std\n" + "".join(
@@ -51,6 +54,7 @@ def links(topology):
         "Zu\u0308rich b\nZ\u00fcrich c\nb c\nc d\n",
         "src,dst,round,mean_load\n0,1,1,5\n0,2,1,5\n1,2,2,5\n2,3,2,5\n",
         "X,A,B,C,D\na,,1,1,0\nb,1,,1,0\nc,1,1,,1\nd,0,0,1,\n",
+        "# src dst round load\n0 1 1 5\n0 2 1 5\n1 2 2 5\n2 3 2 5\n",
         "u v\nu w\nv w\nw x\n",
         "0.0e+00 1.0e+00\n0.0 2.0\n1 2\n2 3\n",
         "0 1 {}\n0 2 {'weight': 2, 'colour': 'red'}\n1 2 {}\n2 3 {}\n",
@@ -59,6 +63,12 @@ def links(topology):
         "0,1,2,3\n0,1,1,0\n1,0,1,0\n1,1,0,1\n0,0,1,0\n",
         ",0,1,2,3\n0,0,1,1,0\n1,1,0,1,0\n2,1,1,0,1\n3,0,0,1,0\n",
         "a b c d\n0 1 1 0\n1 0 1 0\n1 1 0 1\n0 0 1 0\n",
+        "A,+X B,+Y 4\nA,+X C,+Z 7\nB,+Y C,+Z 2\nC,+Z D,+W 3\n",
+        "Room 1,Room 2\nRoom 1,Room 3\nRoom 2,Room 3\nRoom 3,Room 4\n",
+        "0 1\n0\t2\n1\t2\n2\t3\n",
+        "# links from a to b\n0 1\n0 2\n1 2\n2 3\n",
+        "source target\nsource c\ntarget c\nc d\n",
+        "%%MatrixMarket matrix coordinate pattern symmetric\n4 4 4\n2 1\n3 1\n3 2\n4 3\n",
         "a 0 1 1 0\nb 1 0 1 0\nc 1 1 0 1\nd 0 0 1 0\n",
     ],
 )
@@ -73,6 +83,11 @@ def test_ways_to_write_one_graph(load, text):
     [
         ("src,dst,latency,bandwidth\na,b,2.5,1e7\nb,c,,2e6", {}),
         ("Mbps;Target;Source;RTT (us)\n10;b;a;5000,0\n2;c;b;NA", {}),
+        ("src,dst,latency_micros,bandwidth (bytes/s)\na,b,2500,1250000\nb,c,,250000", {}),
+        ("src dst delay (us) rate_kB_per_s\na b 2500 1250\nb c ? 250", {}),
+        ("src;dst;delay;BW_KBPS\na;b;2,5;10.000\nb;c;;2.000", {}),
+        ("src,dst,delay,delay_unit,bw\na,b,2500,us,1.25MB/s\nb,c,,,2Mbit", {}),
+        ("a b 2,5ms 10Mbps\nb c - 2,0Mbps", {}),
         ("a b 2.5ms 10Mbit/s\nb c - 2Mbps", {}),
         (
             "# u v delay bw\na b 0.0025 10\nb c nan 2",
@@ -165,6 +180,72 @@ def test_maps(load, tmp_path, kind):
     assert topology.positions[0].tolist() == [20, 0]
 
 
+def two_nodes(link, node=""):
+    return f"graph [ node [ id 0 {node} ] node [ id 1 ] edge [ source 0 target 1 {link} ] ]"
+
+
+@pytest.mark.parametrize(
+    ("link", "bandwidth"),
+    [
+        ("bandwidth 2e+07", 2e7),
+        ('LinkSpeed "2.5" LinkSpeedUnits "G"', 2.5e9),
+        ('LinkType "STM-16" LinkLabel "STM-16x2"', 2 * 2488.32e6),
+        ('LinkType "OC-3" LinkLabel "2x10 Gbps + OC-3"', 20e9 + 155.52e6),
+        ('LinkType "OC-3" LinkLabel "leased OC-3"', 155.52e6),
+        ('LinkType "OC-3" LinkLabel "3 OC-3 circuits"', None),
+        ('LinkLabel "10 MB/s"', None),
+    ],
+)
+def test_speeds_in_maps(load, link, bandwidth):
+    topology = load(two_nodes(link), "g.gml")
+    if bandwidth is None:
+        assert topology.link_bandwidth is None and "'LinkLabel'" in topology.notes[0]
+    else:
+        assert np.nanmax(topology.link_bandwidth) == pytest.approx(bandwidth)
+
+
+def test_attributes_are_used_or_named(load):
+    link = 'delay 5e-05 jitter "1 ms" packet_loss 0.1 distance 700'
+    topology = load(two_nodes(link, 'host_bandwidth_up "1 Mbit"'), "g.gml", latency_unit="s")
+    assert np.nanmax(topology.link_latency) == 0.00005
+    unused = " ".join(note for note in topology.notes if "not used" in note)
+    assert re.findall(r"'(\w+)'", unused) == [
+        "jitter",
+        "packet_loss",
+        "distance",
+        "host_bandwidth_up",
+    ]
+
+
+def test_graphml_defaults_fill_the_gaps(load, tmp_path):
+    graph = nx.Graph([(0, 1, {"latency": 5.0}), (1, 2)], edge_default={"latency": 80.0})
+    nx.write_graphml(graph, tmp_path / "g.graphml")
+    topology = load(file="g.graphml")
+    assert [*by_link(topology, topology.link_latency).values()] == [0.005, 0.005, 0.08, 0.08]
+
+
+def test_three_decimals_among_semicolons_are_decimals_unless_all_are_round(load):
+    topology = load("src;dst;latency\na;b;1.250\nb;c;12.345", latency_unit="s")
+    assert {*by_link(topology, topology.link_latency).values()} == {1.25, 12.345}
+
+
+def test_the_largest_component_keeps_its_names_and_values(load, tmp_path):
+    topology = load("0 1 9ms\n2 3 1ms\n3 5 2ms\n4 4 7ms", largest_component=True)
+    assert topology.names == ["2", "3", "5"]
+    assert [*by_link(topology, topology.link_latency).values()] == [0.001, 0.001, 0.002, 0.002]
+    assert "3 of 6 nodes" in topology.notes[-1]
+    (tmp_path / "part.csv").write_text("Oslo,Oslo\nLima,Rome\nRome,Hong Kong")
+    topology = load(LONG, graph="part.csv", latencies="g.txt", largest_component=True, agents=3)
+    assert by_link(topology, topology.link_latency)[0, 1] == pytest.approx(0.033)
+
+
+def test_a_compressed_file_is_limited_by_its_text(load, tmp_path, monkeypatch):
+    monkeypatch.setattr(readers, "MAX_TEXT_BYTES", 1000)
+    (tmp_path / "g.gz").write_bytes(gzip.compress(b"0 1\n" * 1000))
+    with pytest.raises(InputError, match="in text may have"):
+        load(file="g.gz")
+
+
 @pytest.mark.parametrize(
     ("text", "file", "message"),
     [
@@ -184,6 +265,22 @@ def test_maps(load, tmp_path, kind):
         ("0 1 5\n1 2 5\n2 0 5", "g.txt", "set format"),
         ("0 1 0 0 1\n1 0 1 0 0\n0 1 0 1 0", "g.txt", "must be square"),
         (SQUARE, "g.txt", "set latency_unit"),
+        ("src,dst,latency_ticks\na,b,5", "g.txt", "'ticks' in 'latency_ticks' is not a known unit"),
+        ("src,dst,bandwidth (MB)\na,b,5e6", "g.txt", "'MB' .* not a known unit"),
+        ("src,dst,bandwidth (MB/S)\na,b,5", "g.txt", "bits or bytes"),
+        ("a b 5furlongs", "g.txt", "not a unit of time"),
+        ("src;dst;bw_mbps\na;b;1.000\nb;c;2.500", "g.txt", "line 2: '1.000' is ambiguous"),
+        ('a,b\nb,"c\nc,d\nd,"e', "g.txt", "line 2: a quotation mark"),
+        ("0,1\n1,2\n2,#REF!", "g.txt", "neither a node's name"),
+        ("3 2\n0\t5\t7\n1\t8\t2\n2\t9\t6\n0\t1\t5\n1\t2\t4", "g.txt", "Inet"),
+        ("4 5\n1 2\n2 3\n3 4\n4 1\n1 3", "g.txt", "may count nodes and links"),
+        ("0 1 2\n1 2 3\n2 3 4\n3 4 0\n4 0 1", "g.txt", "could be an adjacency list"),
+        ("p edge 3 2\ne 1 2\ne 2 3", "g.txt", "DIMACS"),
+        ("digraph G {\na -> b\n}", "g.txt", "DOT"),
+        ("*Vertices 2\n*Edges\n1 2", "g.txt", "Pajek"),
+        ('{"nodes": [], "adjacency": []}', "g.json", "node-link"),
+        ('{"nodes": [{"id": 0}], "links": [{"source": 0, "target": 1}]}', "g.json", "lists 1"),
+        ("0 1\n1 2\n3 3", "g.txt", "stranded; largest_component = true"),
         ("<graphml", "g.graphml", "cannot be read"),
         ("graph [ node", "g.gml", "cannot be read"),
         ("text", "g.npy", "cannot be read"),

@@ -12,7 +12,7 @@ from gossipnet.files import file_format, open_text, reading
 from gossipnet.network.table import AgentOverride, LinkOverride
 from gossipnet.topology.sketch import whole_number
 
-_FREE_TEXT = re.compile("(comment|description|label|name|note|remark)s?")
+_FREE_TEXT = re.compile(r"(comment|description|label|name|note|remark)s?\d*")
 
 
 def loosely(name: str) -> str:

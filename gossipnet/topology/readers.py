@@ -53,8 +53,6 @@ def _load(path: Path, table: TopologyTable) -> Any:
     # Each library has its own many ways to fail on a damaged file.
     with reading(path, (Exception,)), open_bytes(path) as stream:
         kind = file_format(path, _FORMATS)
-        if table.format and kind in ("GML", "GraphML", "JSON"):
-            raise InputError(f"format has no effect on {kind}")
         if kind in ("npy", "npz"):
             from scipy.sparse import load_npz
 
@@ -73,11 +71,13 @@ def _load(path: Path, table: TopologyTable) -> Any:
             from scipy.io import mmread
 
             return mmread(io.StringIO(text))
-        if table.format == "adjacency-list" or (kind == "adjacency list" and not table.format):
-            return _parse_adjacency_list(text, bool(table.directed))
         if kind == "GML":
             return _parse_gml(text)
-        return _parse_json(text) if kind == "JSON" else text
+        if kind == "JSON":
+            return _parse_json(text)
+        if table.format == "adjacency-list" or (kind == "adjacency list" and not table.format):
+            return _parse_adjacency_list(text, bool(table.directed))
+        return text
 
 
 def _parse_gml(text: str) -> Any:
@@ -96,7 +96,12 @@ def _parse_json(text: str) -> Any:
     key = "edges" if "edges" in content else "links"
     if "nodes" not in content or key not in content:
         raise InputError('JSON is read only in node-link form, with "nodes" and "edges" or "links"')
-    return node_link_graph(content | {"multigraph": True}, edges=key)
+    graph = node_link_graph(content | {"multigraph": True}, edges=key)
+    if len(graph) != len(content["nodes"]):
+        raise InputError(
+            f"lists {len(content['nodes'])} nodes, but with its links has {len(graph)}"
+        )
+    return graph
 
 
 def _parse_adjacency_list(text: str, directed: bool) -> Any:
@@ -116,6 +121,8 @@ def _parse_adjacency_list(text: str, directed: bool) -> Any:
 
 
 def _from_networkx(graph: Any, table: TopologyTable, timed: bool) -> Sketch:
+    if table.format in ("edges", "matrix"):
+        raise InputError("format applies to tables in text only")
     n = len(graph)
     # GraphML declares a default once, and networkx leaves it off the links and nodes.
     edge_default, node_default = (graph.graph.get(key, {}) for key in _DEFAULTS)

@@ -105,8 +105,6 @@ class TopologyTable(Table):
         generated = [member for member in self.members if is_generator(member)]
         if generated and self.weights == "given":
             raise ValueError(f'weights = "given" needs a file or a matrix, not {generated[0]!r}')
-        if self.format and not any(isinstance(member, str) for member in self.members):
-            raise ValueError("format applies to text files only")
         if self.generator in DIRECTED and self.chose_weights and self.weights != "in-degree":
             raise ValueError(f'graph {self.graph!r} is directed: its weights are "in-degree"')
         if "spectral-gap" in generated and self.gap is None:

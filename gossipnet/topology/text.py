@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from typing import Any
 
@@ -32,11 +31,11 @@ _ENDS = (
 # networkx.write_edgelist appends a dictionary such as {'delay': 3} to each link.
 _DICTIONARY = re.compile(r"""[ \t,;|]"?(\{(?:['"].*)?\})"?""")
 _ENTRY = re.compile(r"""['"]([^'"]+)['"]: (?:np\.\w+\()?(?:['"](.*?)['"]|([^,)}]*))""")
-_LAST_OPENING_COMMENT = re.compile(r"(?:\d+\n|\s*(?:#|%|//)[# \t%/]*(.*)\n)*")
+_LAST_OPENING_COMMENT = re.compile(r"(?:\d+\n|[\s,;|]*(?:#|%|//)[# \t%/]*(.*)\n)*")
 
 
 def from_text(text: str, table: TopologyTable, timed: bool) -> Sketch:
-    text = unicodedata.normalize("NFKC", text).replace("  ", " ")
+    text = re.sub("  +", " ", text)
     lines = enumerate(text.splitlines(), 1) if "{" in text else ()
     dictionaries = {at: found[1] for at, line in lines if (found := _DICTIONARY.search(line))}
     rows, separator = read_table(_DICTIONARY.sub("", text), _joins_nodes)
@@ -48,6 +47,11 @@ def from_text(text: str, table: TopologyTable, timed: bool) -> Sketch:
             count = whole_number(rows.pop(0).cells[0])  # Anything but a node count is a title.
     if not rows:
         raise InputError("is empty")
+    comment = _LAST_OPENING_COMMENT.findall(text[:4096])[0]  # numpy writes its header as one.
+    for heading in split_rows([comment], separator):
+        ends = _end_columns(heading.cells)
+        if ends == [0, 1] or (ends and len(heading.cells) == len(rows[-1].cells)):
+            rows.insert(0, heading)
     if table.format != "edges" and not dictionaries:
         if square := _square(rows, sure=table.format == "matrix"):
             body, labels = square
@@ -59,12 +63,6 @@ def from_text(text: str, table: TopologyTable, timed: bool) -> Sketch:
             return from_matrix(_numbers(body)[np.ix_(order, order)], names, table, timed)
         if table.format == "matrix":
             raise InputError("is not a square matrix")
-
-    comment = _LAST_OPENING_COMMENT.findall(text[:4096])[0]  # numpy writes its header as one
-    for heading in split_rows([comment], separator):
-        ends = _end_columns(heading.cells)
-        if ends and max(ends) < len(rows[-1].cells):
-            rows.insert(0, heading)
     header = _take_header(rows)
     if not rows:
         raise InputError("lists no links")
@@ -163,10 +161,10 @@ def _is_no_list(body: list[Row]) -> bool:
 
 def _end_columns(cells: list[str]) -> list[int] | None:
     """Where a header puts the two ends of a link."""
+    headings = [units.words(cell) for cell in cells]
     found = []
     for names in _ENDS:
-        for column, cell in enumerate(cells):
-            parts = units.words(cell.lower() if len(cell) < 5 else cell)
+        for column, parts in enumerate(headings):
             qualified = len(parts) == 2 and len(parts[0]) > 1 and parts[0].lower() in names
             if qualified or "".join(parts).lower() in names:
                 found.append(column)
@@ -252,9 +250,12 @@ def _edge_list(
     links = [{key: quoted or bare for key, quoted, bare in found} for found in entries]
     keys = dict.fromkeys(key for link in links for key in link)
     columns: dict[str, list[Any]] = {key: [link.get(key) for link in links] for key in keys}
+    # Words beside the two ends may be the rest of a name that holds the separator.
+    inside_names = separator == " " or (separator == "," and not _joins_nodes(rows[:100]))
+    maybe_cut = inside_names and not all(map(is_number, names or []))
     for column in sorted({*range(width)} - {*ends}):
         cells = [row.cells[column] for row in rows]
-        name = header[column] if header else _guess_name(cells, column, separator)
+        name = header[column] if header else _guess_name(cells, column, maybe_cut)
         if name and name in columns:
             raise InputError(f"has two columns of {name!r}")
         columns[name] = cells
@@ -266,7 +267,8 @@ def _refuse_doubtful_names(names: list[str]) -> None:
     words_in_use = not all(map(_fits_matrix, names))
     seen: dict[str, str] = {}
     for name in names:
-        if whole_number(name) is None and (NUMBER.fullmatch(name) or not words_in_use):
+        no_word = NUMBER.fullmatch(name) or not words_in_use or re.fullmatch("#.*[!?]", name)
+        if no_word and whole_number(name) is None:
             raise InputError(f"{name!r} is neither a node's name nor an integer id")
         if name.count("(") != name.count(")"):
             raise InputError(f"{name!r} is part of a name; names with separators need quotes")
@@ -275,12 +277,12 @@ def _refuse_doubtful_names(names: list[str]) -> None:
             raise InputError(f"nodes {seen[plain]!r} and {name!r} differ only in case or a stop")
 
 
-def _guess_name(cells: list[str], column: int, separator: str) -> str:
+def _guess_name(cells: list[str], column: int, maybe_cut: bool) -> str:
     """Without a header, only a unit tells what a column holds."""
     odd = [cell for cell in dict.fromkeys(cells) if not _fits_matrix(cell)]
     for cell in odd:
         if quantity := units.QUANTITY.fullmatch(cell):
             return "bandwidth" if "b" in quantity[2].lower() else "latency"
-    if odd and separator == " ":
-        raise InputError(f"{odd[0]!r:.40} is no value: quote names with spaces, or add a header")
+    if odd and maybe_cut:
+        raise InputError(f"{odd[0]!r:.40} is no value: quote the names, or add a header")
     return UNNAMED if column == 2 else "fourth column"
