@@ -279,7 +279,7 @@ def test_a_compressed_file_is_limited_by_its_text(load, tmp_path, monkeypatch):
         ("digraph G {\na -> b\n}", "g.txt", "DOT"),
         ("*Vertices 2\n*Edges\n1 2", "g.txt", "Pajek"),
         ('{"nodes": [], "adjacency": []}', "g.json", "node-link"),
-        ('{"nodes": [{"id": 0}], "links": [{"source": 0, "target": 1}]}', "g.json", "lists 1"),
+        ('{"nodes": [{"id": 0}], "links": [{"source": 0, "target": 1}]}', "g.json", "not list"),
         ("0 1\n1 2\n3 3", "g.txt", "stranded; largest_component = true"),
         ("<graphml", "g.graphml", "cannot be read"),
         ("graph [ node", "g.gml", "cannot be read"),

@@ -96,6 +96,7 @@ def links_of(graph):
     return {(str(a), str(b)): ms for a, b, ms in graph.to_directed().edges(data="latency")}
 
 
+@pytest.mark.filterwarnings("ignore:Edge attribute")  # Pajek holds only some.
 @pytest.mark.parametrize("suffix", WRITERS)
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(graph=connected_graphs(), named=st.booleans())

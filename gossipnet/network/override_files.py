@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def _entries(
 ) -> list[tuple[str, list[str], dict[str, Any]]]:
     """Each row's place, its cells under `keys`, and its other filled cells."""
 
-    def headers(rows: list[Row]) -> Any:
+    def headers(rows: list[Row]) -> Iterator[Row]:
         return (row for row in rows if {*keys} <= {_heading(cell)[0] for cell in row.cells})
 
     with reading(file):

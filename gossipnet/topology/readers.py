@@ -83,7 +83,8 @@ def _load(path: Path, table: TopologyTable) -> Any:
 def _parse_gml(text: str) -> Any:
     from networkx import parse_gml
 
-    text = _GML_EXPONENT.sub(lambda found: found[1] or f"{found[2]}.0", text)
+    if re.search(r"\d[eE][-+]?\d", text):
+        text = _GML_EXPONENT.sub(lambda found: found[1] or f"{found[2]}.0", text)
     # Published files repeat labels, and have parallel links without declaring them.
     text = re.sub(r"(?m)^\s*graph\s*\[", "graph [ multigraph 1 ", text, count=1)
     return parse_gml(text, label="id")
@@ -98,9 +99,7 @@ def _parse_json(text: str) -> Any:
         raise InputError('JSON is read only in node-link form, with "nodes" and "edges" or "links"')
     graph = node_link_graph(content | {"multigraph": True}, edges=key)
     if len(graph) != len(content["nodes"]):
-        raise InputError(
-            f"lists {len(content['nodes'])} nodes, but with its links has {len(graph)}"
-        )
+        raise InputError("its links name nodes that it does not list, or two nodes share an id")
     return graph
 
 

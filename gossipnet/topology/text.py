@@ -33,18 +33,16 @@ _DICTIONARY = re.compile(r"""[ \t,;|]"?(\{(?:['"].*)?\})"?""")
 _ENTRY = re.compile(r"""['"]([^'"]+)['"]: (?:np\.\w+\()?(?:['"](.*?)['"]|([^,)}]*))""")
 _LAST_OPENING_COMMENT = re.compile(r"(?:\d+\n|[\s,;|]*(?:#|%|//)[# \t%/]*(.*)\n)*")
 
+Square = tuple[list[Row], list[str] | None]
+"""A matrix's rows of numbers, and the names of its nodes."""
+
 
 def from_text(text: str, table: TopologyTable, timed: bool) -> Sketch:
     text = re.sub("  +", " ", text)
     lines = enumerate(text.splitlines(), 1) if "{" in text else ()
     dictionaries = {at: found[1] for at, line in lines if (found := _DICTIONARY.search(line))}
     rows, separator = read_table(_DICTIONARY.sub("", text), _joins_nodes)
-    count = None
-    while len(rows) > 1 and not any(rows[0].cells[1:]) and count is None:
-        if len(parts := rows[0].cells[0].split()) > 1 and all(map(is_number, parts)):
-            rows[0].cells[:] = parts  # Numbers are no title, whatever separates them.
-        else:
-            count = whole_number(rows.pop(0).cells[0])  # Anything but a node count is a title.
+    count = _take_count(rows)
     if not rows:
         raise InputError("is empty")
     comment = _LAST_OPENING_COMMENT.findall(text[:4096])[0]  # numpy writes its header as one.
@@ -76,6 +74,16 @@ def from_text(text: str, table: TopologyTable, timed: bool) -> Sketch:
     return sketch
 
 
+def _take_count(rows: list[Row]) -> int | None:
+    """Remove the opening lines of one cell: titles, and then perhaps the number of nodes."""
+    while len(rows) > 1 and not any(rows[0].cells[1:]):
+        if len(parts := rows[0].cells[0].split()) > 1 and all(map(is_number, parts)):
+            rows[0].cells[:] = parts  # Numbers are no title, whatever separates them.
+        elif (count := whole_number(rows.pop(0).cells[0])) is not None:
+            return count
+    return None
+
+
 def _joins_nodes(rows: list[Row]) -> bool:
     """Whether rows look rightly split: they have a header, or names that recur at both ends."""
     pairs = [cells for _, cells in rows if len(cells) > 1]
@@ -85,7 +93,7 @@ def _joins_nodes(rows: list[Row]) -> bool:
     return bool(recurring - {""}) or any(map(_end_columns, pairs[:MAX_TITLE_ROWS]))
 
 
-def _fits_matrix(cell: str) -> bool:
+def _is_number_or_gap(cell: str) -> bool:
     return cell.lower() in NO_VALUE or is_number(cell)
 
 
@@ -99,21 +107,22 @@ def _numbers(body: list[Row]) -> Any:
     return matrix
 
 
-def _square(rows: list[Row], sure: bool) -> tuple[list[Row], list[str] | None] | None:
-    """The rows of numbers and the node names, if the file is a matrix and not an edge list."""
+def _square(rows: list[Row], sure: bool) -> Square | None:
+    """The matrix, if the file is one and not an edge list."""
     if any(_end_columns(row.cells) for row in rows[:MAX_TITLE_ROWS]):
         return None
     width = len(rows[-1].cells)
-    for n, read in ((width - 1, _labelled_square), (width, _bare_square)):
-        if not 0 < n <= len(rows) <= n + MAX_TITLE_ROWS:
-            continue
-        even = all(len(row.cells) == width for row in rows[-n:])
-        if even and (square := read(rows[:-n], rows[-n:], sure)):
-            return square
-    return None
+
+    def ends_with(n: int) -> bool:
+        fits = 0 < n <= len(rows) <= n + MAX_TITLE_ROWS
+        return fits and all(len(row.cells) == width for row in rows[-n:])
+
+    if ends_with(width - 1) and (square := _labelled_square(rows[: 1 - width], rows[1 - width :])):
+        return square
+    return _bare_square(rows[:-width], rows[-width:], sure) if ends_with(width) else None
 
 
-def _labelled_square(above: list[Row], body: list[Row], sure: bool) -> Any:
+def _labelled_square(above: list[Row], body: list[Row]) -> Square | None:
     """A matrix whose first column names its rows."""
     n = len(body)
     header = above[-1].cells if above else []
@@ -123,31 +132,33 @@ def _labelled_square(above: list[Row], body: list[Row], sure: bool) -> Any:
     if n > 1 and cornered and sorted(column) == sorted(map(str.casefold, labels)):
         order = [column[name.casefold()] for name in labels]
         return [Row(line, [cells[place] for place in order]) for line, cells in body], labels
-    named = not any(map(_fits_matrix, labels))
+    named = not any(map(_is_number_or_gap, labels))
     if named and n > 3 and len(header) >= n:
         odd = min({*labels} ^ {*header[-n:]}, default="")
         raise InputError(f"its rows and columns name different nodes, such as {odd!r}")
-    if named and n > 2 and not above and all(_fits_matrix(row.cells[1]) for row in body):
+    if named and n > 2 and not above and all(_is_number_or_gap(row.cells[1]) for row in body):
         return [Row(line, cells[1:]) for line, cells in body], labels
     return None
 
 
-def _bare_square(above: list[Row], body: list[Row], sure: bool) -> Any:
+def _bare_square(above: list[Row], body: list[Row], sure: bool) -> Square | None:
     n = len(body)
     header = above[-1].cells if above else []
     # pandas numbers the columns, and no row of a matrix above 3 by 3 plausibly does.
     numbered = n > 3 and header == [*map(str, range(n))]
     titles = above[:-1] if numbered else above
-    if any(_fits_matrix(row.cells[0]) for row in titles):
+    if any(_is_number_or_gap(row.cells[0]) for row in titles):
         return None
-    if all(_fits_matrix(row.cells[0]) for row in body) and (sure or n > 4 or _is_no_list(body)):
+    if all(_is_number_or_gap(row.cells[0]) for row in body) and (
+        sure or n > 4 or _reads_as_matrix(body)
+    ):
         return body, header if len(header) == n and all(header) else None
     return None
 
 
-def _is_no_list(body: list[Row]) -> bool:
+def _reads_as_matrix(body: list[Row]) -> bool:
     """A small square table could also be as many links, each with its values."""
-    if not all(_fits_matrix(cell) for row in body for cell in row.cells):
+    if not all(_is_number_or_gap(cell) for row in body for cell in row.cells):
         return False
     whole = [[*map(whole_number, row.cells)] for row in body]
     if len(body) == 1 or any(None in row[:2] for row in whole):
@@ -181,7 +192,8 @@ def _take_header(rows: list[Row]) -> list[str] | None:
             continue
         # u and v, or source and target, are also names of nodes, but then they recur apart.
         names = {cells[end] for end in ends}
-        if not any(names.intersection(row.cells) for row in rows if row.cells != cells):
+        others = (row.cells[min(ends) : max(ends) + 1] for row in rows if row.cells != cells)
+        if all(map(names.isdisjoint, others)):
             rows[:] = [row for row in rows[place:] if row.cells != cells]
             return cells
 
@@ -191,7 +203,7 @@ def _take_header(rows: list[Row]) -> list[str] | None:
     titles = next((place for place, row in enumerate(rows) if any(numbered(row))), 0)
     if not (0 < titles <= MAX_TITLE_ROWS and all(all(numbered(row)) for row in rows[titles:])):
         first, last = ("".join(row.cells[2:3]) for row in (rows[0], rows[-1]))
-        titles = first[:1].isalpha() and last[:1].isdigit() and not _fits_matrix(first)
+        titles = first[:1].isalpha() and last[:1].isdigit() and not _is_number_or_gap(first)
     header = rows[titles - 1].cells if titles else []
     del rows[:titles]
     return header if len(header) == len(rows[0].cells) else None
@@ -264,7 +276,7 @@ def _edge_list(
 
 def _refuse_doubtful_names(names: list[str]) -> None:
     """A slip in a name would otherwise add an agent without a word."""
-    words_in_use = not all(map(_fits_matrix, names))
+    words_in_use = not all(map(_is_number_or_gap, names))
     seen: dict[str, str] = {}
     for name in names:
         no_word = NUMBER.fullmatch(name) or not words_in_use or re.fullmatch("#.*[!?]", name)
@@ -279,7 +291,7 @@ def _refuse_doubtful_names(names: list[str]) -> None:
 
 def _guess_name(cells: list[str], column: int, maybe_cut: bool) -> str:
     """Without a header, only a unit tells what a column holds."""
-    odd = [cell for cell in dict.fromkeys(cells) if not _fits_matrix(cell)]
+    odd = [cell for cell in dict.fromkeys(cells) if not _is_number_or_gap(cell)]
     for cell in odd:
         if quantity := units.QUANTITY.fullmatch(cell):
             return "bandwidth" if "b" in quantity[2].lower() else "latency"
