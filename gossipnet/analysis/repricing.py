@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gossipnet import units
 from gossipnet.agent import Array
 from gossipnet.analysis.comparison import Comparison, Origin
 from gossipnet.analysis.standings import Curves, by_point, contest, time_budget
 from gossipnet.errors import InputError
-from gossipnet.network import units
 from gossipnet.network.faults import Faults
 from gossipnet.network.frames import END
 from gossipnet.network.meter import Meter

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from gossipnet.network import units
+from gossipnet import units
 
 FORMAT = 2
 TABLES = ("metrics", "rounds", "agents", "links")

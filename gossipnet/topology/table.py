@@ -35,7 +35,7 @@ FRESH = ("random-matching", "changing-regular")
 DEFAULT_AGENTS = 16
 
 _UNIT_KEYS = ("latency_unit", "round_trip", "bandwidth_unit")
-_FILE_KEYS = ("directed", "format", *_UNIT_KEYS)
+_FILE_KEYS = ("directed", "format", "largest_component", *_UNIT_KEYS)
 
 
 class TopologyTable(Table):
@@ -50,7 +50,8 @@ class TopologyTable(Table):
     radius: Annotated[float, Field(gt=0)] | None = None
     gap: Annotated[float, Field(gt=0, le=1)] | None = None
     directed: bool | None = None
-    format: Literal["edges", "matrix"] | None = None
+    format: Literal["edges", "matrix", "adjacency-list"] | None = None
+    largest_component: bool | None = None
     latencies: str | None = None
     latency_unit: Literal["s", "ms", "us"] | None = None
     round_trip: bool | None = None
