@@ -113,4 +113,4 @@ def write_seconds(value: float) -> str:
 
 Seconds = Annotated[float, BeforeValidator(seconds), PlainSerializer(write_seconds)]
 Bytes = Annotated[float, BeforeValidator(byte_count)]
-Fraction = Annotated[float, BeforeValidator(fraction)]
+Share = Annotated[float, BeforeValidator(fraction)]

@@ -16,7 +16,7 @@ from gossipnet.runtime.actors.actor import Actor
 from gossipnet.runtime.actors.mailbox import PostOffice
 from gossipnet.runtime.actors.transport import Sockets, parse
 from gossipnet.runtime.actors.worker import Worker
-from gossipnet.runtime.oracle import Stage
+from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Report, Span
 from gossipnet.runtime.vector import VectorEngine
 from gossipnet.study.plan import make_plan
@@ -97,8 +97,8 @@ async def test_a_mailbox_loses_nothing_of_a_burst(office):
 @pytest.fixture
 def actors(study, office):
     setting, job, _ = study
-    stage = Stage(setting, build_problem(setting.problem), job)
-    return [Actor(stage, agent, None, office, consult=None) for agent in range(AGENTS)]
+    context = RunContext(setting, build_problem(setting.problem), job)
+    return [Actor(context, agent, None, office, consult=None) for agent in range(AGENTS)]
 
 
 async def test_actors_mix_with_their_neighbors_by_weight(actors):

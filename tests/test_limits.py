@@ -9,7 +9,7 @@ import pytest
 import small
 
 from gossipnet import InputError, Scenario, limits
-from gossipnet.study.engines import Options, Venue
+from gossipnet.study.engines import Options, Resources
 from gossipnet.study.inspection import inspect_scenario
 from gossipnet.study.plan import make_plan
 
@@ -108,11 +108,11 @@ def test_a_coordinator_needs_room_only_to_gather_remote_agents(confine, monkeypa
     confine("0::/", {"memory.max": 6 * one_copy})
     plan = make_plan(scenario)
     for elsewhere in ({"listen": "127.0.0.1:0"}, {"ray": "auto"}):
-        Venue(plan, Options(**elsewhere)).check()
+        Resources(plan, Options(**elsewhere)).check()
     refusal = "running 7 agents with 10,000 parameters"
     for runtime in ("actors", "vector"):
         with pytest.raises(InputError, match=refusal):
-            Venue(plan, Options(runtime=runtime)).check()
+            Resources(plan, Options(runtime=runtime)).check()
     with pytest.raises(InputError, match=refusal):
         list(inspect_scenario(scenario))
     confine("0::/", {"memory.max": 3 * one_copy})

@@ -13,7 +13,7 @@ from gossipnet import draws
 from gossipnet.agent import Sample
 from gossipnet.problems import build_problem, shard
 from gossipnet.problems.optimum import reference_optimum
-from gossipnet.problems.rows import Rows
+from gossipnet.problems.shards import Shards
 from gossipnet.problems.table import ProblemTable
 
 OFFSETS = np.array([0, 5, 17, 30])
@@ -30,7 +30,7 @@ def data(loss, seed=0):
 
 def spec_of(loss, features, labels, noise=0.0, **keys):
     table = ProblemTable.parse({"loss": loss, "noise": noise} | keys)
-    rows = list(Rows.of(features, labels, OFFSETS, table.dtype))
+    rows = list(Shards.of(features, labels, OFFSETS, table.dtype))
     return {"kind": "linear", "settings": dict(table), "noise": table.sigmas(3)} | {
         "rows": rows,
         "classes": 3,

@@ -19,7 +19,7 @@ from gossipnet.analysis.answer import Answer
 from gossipnet.analysis.comparison import Comparison
 from gossipnet.analysis.repricing import Replay
 from gossipnet.report import canvas, winners
-from gossipnet.report.curves import Curve, mean_of, thinned
+from gossipnet.report.curves import Series, mean_of, thinned
 from gossipnet.report.files import replace_report
 from gossipnet.report.link_load import link_load
 from gossipnet.report.page import write_report
@@ -73,11 +73,11 @@ def page_of(results, out, target=None):
 
 def test_trials_are_averaged_at_equal_cost_and_only_as_far_as_all_got():
     slow, fast = np.arange(0, 7.0, 2), np.arange(0, 13.0, 3)
-    mean = mean_of([Curve(slow, 20 - slow), Curve(fast, 24 - 2 * fast)], logarithmic=False)
+    mean = mean_of([Series(slow, 20 - slow), Series(fast, 24 - 2 * fast)], logarithmic=False)
     np.testing.assert_allclose(mean.x, slow)
     np.testing.assert_allclose(mean.y, 22 - 1.5 * slow)
     np.testing.assert_allclose(mean.band[1] - mean.y, abs(4 - slow) / 2**0.5, atol=1e-12)
-    mean = mean_of([Curve(slow, 10**-slow), Curve(fast, 99 * 10**-fast)], logarithmic=True)
+    mean = mean_of([Series(slow, 10**-slow), Series(fast, 99 * 10**-fast)], logarithmic=True)
     np.testing.assert_allclose(mean.y, 50 * 10**-slow)
     np.testing.assert_allclose(mean.band[0], 10**-slow)
 
@@ -86,7 +86,7 @@ def test_trials_are_averaged_at_equal_cost_and_only_as_far_as_all_got():
 @given(st.integers(1, 3000), st.integers(0, 99), st.booleans())
 def test_thinning_keeps_the_ends_and_the_extremes(count, seed, log_x):
     y = np.random.default_rng(seed).normal(size=count)
-    thin = thinned(Curve(np.arange(count), y), 20, log_x)
+    thin = thinned(Series(np.arange(count), y), 20, log_x)
     assert len(thin.x) <= 42
     assert {0, count - 1, y.argmin(), y.argmax()} <= set(thin.x)
 

@@ -148,11 +148,11 @@ def _d_nss_vr(c: Constants, epsilon: float) -> Preset:
     return _sampling_preset(c, parameters, rounds, (first, later), terms)
 
 
-Plan = Callable[[int], tuple[float, float, dict[str, float]]]
+StepSizeRule = Callable[[int], tuple[float, float, dict[str, float]]]
 """From a number of rounds to eta_a, eta_s and the terms that add up to the bound."""
 
 
-def _lmt_preset(c: Constants, steps: int, beta: float, plan: Plan, target: float) -> Preset:
+def _lmt_preset(c: Constants, steps: int, beta: float, plan: StepSizeRule, target: float) -> Preset:
     """Find by bisection the fewest rounds whose bound meets the target."""
     low, high = 0, MOST_ROUNDS
     while high - low > 1:

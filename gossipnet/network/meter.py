@@ -19,7 +19,7 @@ from gossipnet.network.values import Network
 Columns = dict[str, Array]
 
 
-class Verdict(NamedTuple):
+class PhaseTiming(NamedTuple):
     """What the clock says of one phase, for runs whose agents act on emulated time."""
 
     late: Array
@@ -101,7 +101,7 @@ class Meter:
         timing.price(*schedule, samples, work, *state, self._flights, totals)
         return totals[:-1]
 
-    def judge(self, phase: Trace) -> Verdict:
+    def judge(self, phase: Trace) -> PhaseTiming:
         """Play a single phase before its messages are sent."""
         schedule = self._scheduler.schedule(phase)
         self.play(phase, schedule)
@@ -112,7 +112,7 @@ class Meter:
         arrivals = self._flights["finish"][own].copy()
         ends = self._nodes["phase_start" if self._rules.deadline < math.inf else "now"].copy()
         ready = np.minimum(self._nodes["ready_at"], ends)
-        return Verdict(late, arrivals, ready, ends, self.busy, int(arrived))
+        return PhaseTiming(late, arrivals, ready, ends, self.busy, int(arrived))
 
     def cost_of_rounds(self, trace: Trace) -> Columns:
         """Play whole rounds, and give the columns of rounds.csv."""

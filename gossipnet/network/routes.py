@@ -71,7 +71,7 @@ class Mixing:
 
 
 @dataclass(frozen=True, eq=False)
-class Gossip:
+class Exchange:
     """One round's neighbour exchange."""
 
     graph: Graph
@@ -124,7 +124,7 @@ class Routes:
         self._visits = lru_cache(8)(self._make_visits)
         self._graph = lru_cache(8)(topology.graph)
 
-    def gossip(self, round: int) -> Gossip:
+    def gossip(self, round: int) -> Exchange:
         graph = self._graph(0 if self.constant else round)
         return self._gossip(graph, 0 if self._faultless else round)
 
@@ -136,10 +136,10 @@ class Routes:
         """A server's downloads, and the uploads of the clients that those reach."""
         return self._visits(0 if self._faultless else round)
 
-    def _make_gossip(self, graph: Graph, round: int) -> Gossip:
+    def _make_gossip(self, graph: Graph, round: int) -> Exchange:
         paused = self.paused(round)
         entries = np.flatnonzero(graph.is_link & ~paused[graph.senders] & ~paused[graph.receivers])
-        return Gossip(
+        return Exchange(
             graph, entries, self._route(round, graph.senders[entries], graph.receivers[entries])
         )
 

@@ -10,7 +10,7 @@ from gossipnet import units
 from gossipnet.errors import unknown
 from gossipnet.limits import MAX_ROUNDS
 from gossipnet.tables import Table
-from gossipnet.units import Fraction, Seconds
+from gossipnet.units import Seconds, Share
 
 MAX_PACKET_LOSS = 0.9
 
@@ -105,9 +105,9 @@ class Stragglers(Table):
     slowdown: float = Field(10.0, ge=1)
     agents: list[AgentName] = []
     """Always slow."""
-    fraction: Fraction = 0.0
+    fraction: Share = 0.0
     """A further share of agents, drawn once, that is always slow."""
-    probability: Fraction = 0.0
+    probability: Share = 0.0
     """The chance that an agent is slow in a round."""
 
 
@@ -161,10 +161,10 @@ class Episode(Window):
 class FaultTable(Window):
     """The window bounds the random faults: outage, drop, pause and participation."""
 
-    outage: Fraction = 0.0
-    drop: Fraction = 0.0
-    pause: Fraction = 0.0
-    participation: Fraction = 1.0
+    outage: Share = 0.0
+    drop: Share = 0.0
+    pause: Share = 0.0
+    participation: Share = 1.0
     burst: Round = 1
     deadline: Annotated[Seconds, Field(gt=0)] | None = None
     partition: list[Episode] = []

@@ -9,7 +9,7 @@ import numpy as np
 from gossipnet import plugins
 from gossipnet.errors import InputError
 from gossipnet.problems.base import Plain, Problem
-from gossipnet.problems.rows import Rows
+from gossipnet.problems.shards import Shards
 from gossipnet.problems.table import LINEAR_TASKS, ZERO_CHAINS, ProblemTable
 from gossipnet.tables import Table
 
@@ -34,11 +34,11 @@ def specify(table: ProblemTable, n: int, folder: Path, load: Callable[[Any], Any
         spec["kind"], task = "custom", own.task
         spec["settings"]["dtype"] = getattr(own, "dtype", None) or table.dtype
     data, dtype = load(task), spec["settings"]["dtype"]
-    spec["rows"] = list(Rows.of(data.features, data.labels, data.offsets, dtype))
+    spec["rows"] = list(Shards.of(data.features, data.labels, data.offsets, dtype))
     if table.weighting == "rows":
         spec["weights"] = n * np.diff(data.offsets) / len(data.labels)
     if data.test_features is not None:
-        spec["test"] = list(Rows.of(data.test_features, data.test_labels, None, dtype))
+        spec["test"] = list(Shards.of(data.test_features, data.test_labels, None, dtype))
     return spec | {"classes": len(data.classes)}
 
 
@@ -46,7 +46,7 @@ def shard(spec: Plain, agents: range) -> Plain:
     """The spec with only what these agents need."""
     if "rows" not in spec:
         return spec
-    rows = Rows(*spec["rows"]).of_agents(agents.start, agents.stop)
+    rows = Shards(*spec["rows"]).of_agents(agents.start, agents.stop)
     return spec | {"rows": list(rows), "test": None}
 
 

@@ -14,7 +14,7 @@ from gossipnet.kernels import cached_njit
 from gossipnet.plugins import blame
 from gossipnet.problems.base import Plain, penalty, penalty_gradient
 from gossipnet.problems.on_rows import ProblemOnRows
-from gossipnet.problems.rows import Rows
+from gossipnet.problems.shards import Shards
 from gossipnet.tables import Table
 
 Task = Literal["binary", "multiclass", "regression", "none"]
@@ -24,7 +24,7 @@ PART_VALUES = 2**22
 _ANY_KEY = np.uint64(0)
 
 
-class Oracle(Protocol):
+class FittedLoss(Protocol):
     """A loss that has been fitted to the data's shape. Results are means over the rows given."""
 
     x0: Array
@@ -74,7 +74,7 @@ class Loss(Table):
             raise ValueError(unknown("task", self.task, get_args(Task)))
         return self
 
-    def oracle(self, features: int, outputs: int) -> Oracle:
+    def fit(self, features: int, outputs: int) -> FittedLoss:
         return _Checked(self, features, outputs)
 
 
@@ -140,10 +140,10 @@ class CustomProblem(ProblemOnRows):
         self.has_minimizer = loss.convex and self._l2 > 0 and self._nonconvex == 0
         try:
             outputs = spec["classes"] if loss.task == "multiclass" else 1
-            self._oracle = loss.oracle(self._rows.width, outputs)
-            self.x0 = self._oracle.x0.astype(self._dtype)
+            self._fitted = loss.fit(self._rows.width, outputs)
+            self.x0 = self._fitted.x0.astype(self._dtype)
             if self.shard_sizes.any():
-                self._oracle.score(_frozen(self.x0), *self._few_rows(), True)
+                self._fitted.score(_frozen(self.x0), *self._few_rows(), True)
         except InputError:
             raise
         except Exception as error:
@@ -156,7 +156,7 @@ class CustomProblem(ProblemOnRows):
             key = np.uint64(key_of(sample.stream, agent, sample.counter))
             for part, (rows, labels, share) in enumerate(self._parts(self._rows, agent, size, key)):
                 seed = int(key) ^ part if size > 0 else None
-                gradient = self._oracle.gradient(x[row], rows, labels, seed)
+                gradient = self._fitted.gradient(x[row], rows, labels, seed)
                 out += gradient if share == 1 else share * gradient
             if self._l2 or self._nonconvex:
                 out += penalty_gradient(x[row], self._l2, self._nonconvex)
@@ -169,7 +169,7 @@ class CustomProblem(ProblemOnRows):
     def objective(self, models: Array) -> tuple[Array, Array, dict[str, Array]]:
         # Here rather than at construction, which every worker repeats.
         if not self._reviewed:
-            self.doubt = self._oracle.review(*self._few_rows())
+            self.doubt = self._fitted.review(*self._few_rows())
             self._reviewed = True
         gradients = penalty_gradient(models, self._l2, self._nonconvex)
         losses, metrics = self._data_term(self._rows, models, gradients)
@@ -182,7 +182,7 @@ class CustomProblem(ProblemOnRows):
         return {f"test_{name}": values for name, values in ({"loss": losses} | metrics).items()}
 
     def _data_term(
-        self, data: Rows, models: Array, gradients: Array | None
+        self, data: Shards, models: Array, gradients: Array | None
     ) -> tuple[Array, dict[str, Array]]:
         """Each model's loss and accuracy as means over shards. Adds to `gradients`, if given."""
         models = _frozen(models.astype(self._dtype, copy=False))
@@ -192,7 +192,7 @@ class CustomProblem(ProblemOnRows):
             for rows, labels, share in self._parts(data, shard):
                 weight = share * shard_share
                 for index, x in enumerate(models):
-                    value, gradient, predicted = self._oracle.score(
+                    value, gradient, predicted = self._fitted.score(
                         x, rows, labels, gradients is not None
                     )
                     losses[index] += weight * value
@@ -203,7 +203,7 @@ class CustomProblem(ProblemOnRows):
                         metrics["accuracy"] = accuracy
         return losses, metrics
 
-    def _scores(self, rows: Rows, models: Array, picks: Array) -> dict[str, Array]:
+    def _scores(self, rows: Shards, models: Array, picks: Array) -> dict[str, Array]:
         models, length = _frozen(models.astype(self._dtype, copy=False)), _part_length(rows)
         losses, accuracy = np.zeros((2, len(picks)))
         scores = {"loss": losses}
@@ -211,7 +211,7 @@ class CustomProblem(ProblemOnRows):
             x = models[index % len(models)]
             for part in np.split(own, range(length, len(own), length)):
                 features, labels = self._dense(rows, part)
-                value, _, predicted = self._oracle.score(x, features, labels, False)
+                value, _, predicted = self._fitted.score(x, features, labels, False)
                 losses[index] += value * len(part) / len(own)
                 if predicted is not None and self._classifies:
                     accuracy[index] += np.sum(predicted == labels) / len(own)
@@ -222,7 +222,7 @@ class CustomProblem(ProblemOnRows):
         return next(self._parts(self._rows, int(self.shard_sizes.argmax()), 7))[:2]
 
     def _parts(
-        self, data: Rows, agent: int, size: int = -1, key: np.uint64 = _ANY_KEY
+        self, data: Shards, agent: int, size: int = -1, key: np.uint64 = _ANY_KEY
     ) -> Iterator[tuple[Array, Array, float]]:
         """A sample (or for size -1 the shard) as dense rows, labels and their share of it."""
         low, high = data.offsets[agent : agent + 2]
@@ -236,7 +236,7 @@ class CustomProblem(ProblemOnRows):
                 picked = np.arange(low + begin, low + end)
             yield *self._dense(data, picked), len(picked) / count
 
-    def _dense(self, data: Rows, picked: Array) -> tuple[Array, Array]:
+    def _dense(self, data: Shards, picked: Array) -> tuple[Array, Array]:
         if len(data.columns) == len(data.values):
             rows = np.zeros((len(picked), data.width), self._dtype)
             _scatter(data.values, data.columns, data.starts, picked, rows)
@@ -245,7 +245,7 @@ class CustomProblem(ProblemOnRows):
         return rows, data.labels[picked].astype(self._label_type)
 
 
-def _part_length(data: Rows) -> int:
+def _part_length(data: Shards) -> int:
     return max(1, min(PART_ROWS, PART_VALUES // data.width))
 
 

@@ -18,7 +18,7 @@ from gossipnet.draws import add_normal, key_of, uniform_at
 from gossipnet.kernels import cached_njit
 from gossipnet.problems.base import Plain, penalty, penalty_gradient
 from gossipnet.problems.on_rows import ProblemOnRows
-from gossipnet.problems.rows import Rows
+from gossipnet.problems.shards import Shards
 
 LOGISTIC, SOFTMAX, LEAST_SQUARES, AVERAGE = range(4)
 LOSSES = {
@@ -356,7 +356,7 @@ class LinearProblem(ProblemOnRows):
         squares = np.array([np.square(shard, dtype=float).sum() for shard in shards])
         return float((self._weights * squares / self.shard_sizes).mean() / 2)
 
-    def _data_term(self, rows: Rows, models: Array) -> tuple[Array, Array]:
+    def _data_term(self, rows: Shards, models: Array) -> tuple[Array, Array]:
         runs, shares = _cached_runs(rows, self._shard_shares(rows))
         models = np.ascontiguousarray(models, self.x0.dtype)
         gradients, scores = np.zeros_like(models), np.zeros((2, len(models)))
@@ -364,7 +364,7 @@ class LinearProblem(ProblemOnRows):
         kernel(*rows._replace(offsets=runs), self._loss, shares, models, gradients, scores)
         return scores, gradients
 
-    def _scores(self, rows: Rows, models: Array, picks: Array) -> dict[str, Array]:
+    def _scores(self, rows: Shards, models: Array, picks: Array) -> dict[str, Array]:
         sums = np.zeros((2, len(picks)))
         kernel = _compiled(_score_picks, self.x0.dtype.name)
         models = np.ascontiguousarray(models, self.x0.dtype)
@@ -373,7 +373,7 @@ class LinearProblem(ProblemOnRows):
         return {"loss": losses} | ({"accuracy": accuracy} if self._loss <= SOFTMAX else {})
 
 
-def _cached_runs(rows: Rows, shard_shares: Array) -> tuple[Array, Array]:
+def _cached_runs(rows: Shards, shard_shares: Array) -> tuple[Array, Array]:
     """Shards cut into runs of rows that fit in cache, and each run's share of f."""
     length = max(1, 2**15 * len(rows.labels) // max(1, len(rows.values)))
     runs = np.union1d(rows.offsets, np.arange(0, len(rows.labels), length))

@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_
 from gossipnet.agent import Array
 from gossipnet.errors import InputError, unknown
 from gossipnet.limits import require_memory
-from gossipnet.problems.custom import Loss, Oracle, Task
+from gossipnet.problems.custom import FittedLoss, Loss, Task
 
 try:
     import torch
@@ -65,7 +65,7 @@ class TorchLoss(Loss):
         numbers = self.regression or isinstance(self.make_criterion(), _REGRESSIONS)
         return "regression" if numbers else "multiclass"
 
-    def oracle(self, features: int, outputs: int) -> Oracle:
+    def fit(self, features: int, outputs: int) -> FittedLoss:
         return _Network(self, features, outputs)
 
     def make_criterion(self) -> Any:

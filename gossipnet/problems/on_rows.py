@@ -9,7 +9,7 @@ import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.problems.base import Plain, Problem, penalty
-from gossipnet.problems.rows import Rows
+from gossipnet.problems.shards import Shards
 
 SCORED_ROWS = 2**15
 """The rows that all agents' own models are scored on together, unless that leaves each too few."""
@@ -20,8 +20,8 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 class ProblemOnRows(Problem):
     def __init__(self, spec: Plain) -> None:
         settings = spec["settings"]
-        self._rows = Rows(*spec["rows"])
-        self._test = Rows(*spec["test"]) if spec.get("test") else None
+        self._rows = Shards(*spec["rows"])
+        self._test = Shards(*spec["test"]) if spec.get("test") else None
         self._l2, self._nonconvex = settings["l2"], settings["nonconvex"]
         self._noise, self._weights = spec["noise"], spec["weights"]
         self.shard_sizes = np.diff(self._rows.offsets)
@@ -34,12 +34,12 @@ class ProblemOnRows(Problem):
     def _weigh(self, weights: Array) -> None:
         self._weights = weights
 
-    def _shard_shares(self, rows: Rows) -> Array:
+    def _shard_shares(self, rows: Shards) -> Array:
         """What the mean over each shard counts for. The test rows are one shard."""
         return self._weights / len(self._weights) if rows is self._rows else np.ones(1)
 
     @abstractmethod
-    def _scores(self, rows: Rows, models: Array, picks: Array) -> dict[str, Array]:
+    def _scores(self, rows: Shards, models: Array, picks: Array) -> dict[str, Array]:
         """The scores of model i, or of the only one, on the rows picks[i], without penalties."""
 
     def agents_less_mean(self, models: Array, mean: Array) -> dict[str, float]:
@@ -47,7 +47,7 @@ class ProblemOnRows(Problem):
         sample, on which the mean is scored too: what is left of the sample's noise then vanishes
         as the agents agree."""
 
-        def differences(rows: Rows, picks: Array) -> dict[str, float]:
+        def differences(rows: Shards, picks: Array) -> dict[str, float]:
             own = self._scores(rows, models, np.broadcast_to(picks, (len(models), picks.shape[1])))
             common = self._scores(rows, mean, picks)
             return {name: float(own[name].mean() - common[name].mean()) for name in own}
@@ -68,7 +68,7 @@ class ProblemOnRows(Problem):
         assert self._test is not None
         return self._even_samples(self._test)
 
-    def _even_samples(self, rows: Rows) -> Array:
+    def _even_samples(self, rows: Shards) -> Array:
         """Rows at even steps of their weight in f: other ones for each agent, or all for all."""
         n, total = len(self._weights), len(rows.labels)
         count = min(total, max(SCORED_ROWS // n, _FEWEST_ROWS_EACH))

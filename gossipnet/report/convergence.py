@@ -14,7 +14,7 @@ from gossipnet.analysis.comparison import Comparison
 from gossipnet.analysis.wording import point_name
 from gossipnet.errors import InputError, unknown
 from gossipnet.report.canvas import Sheet, house_style, label_axis, look, sheet
-from gossipnet.report.curves import Curve, mean_of, thinned
+from gossipnet.report.curves import Series, mean_of, thinned
 from gossipnet.verdict import higher_is_better
 
 MOST_PANELS = 60
@@ -26,8 +26,8 @@ _TARGET: dict[str, Any] = {"color": "#777777", "linewidth": 0.8, "linestyle": (0
 
 class _Method(NamedTuple):
     place: int
-    sound: list[Curve]
-    diverged: list[Curve]
+    sound: list[Series]
+    diverged: list[Series]
 
 
 def plot(
@@ -101,9 +101,9 @@ def plot(
     return figure
 
 
-def _finite(x: Array, y: Array) -> Curve:
+def _finite(x: Array, y: Array) -> Series:
     kept = np.isfinite(x) & np.isfinite(y)
-    return Curve(x[kept], y[kept])
+    return Series(x[kept], y[kept])
 
 
 class _Scale(NamedTuple):
@@ -165,7 +165,7 @@ def _draw(axes: Axes, methods: list[_Method], x: str, log_x: bool | None, scale:
     label_axis(axes.xaxis, x, end)
     stretches = int(np.clip(4000 / max(len(curves), 1), 60, 400))
 
-    def line(curve: Curve, place: int, **style: Any) -> Curve:
+    def line(curve: Series, place: int, **style: Any) -> Series:
         curve = thinned(curve, stretches, log_x)
         rows = curve.x > 0 if log_x else slice(None)
         floor = scale.bottom if scale.logarithmic else -math.inf
@@ -187,11 +187,11 @@ def _draw(axes: Axes, methods: list[_Method], x: str, log_x: bool | None, scale:
             longer = sorted((t for t in method.sound if t.x[-1] > reached), key=lambda t: -t.x[-1])
             for trial in longer[:_MOST_SINGLE_TRIALS]:
                 first = max(int(np.searchsorted(trial.x, reached, "right")) - 1, 0)
-                line(Curve(trial.x[first:], trial.y[first:]), method.place, **faint)
+                line(Series(trial.x[first:], trial.y[first:]), method.place, **faint)
         for trial in method.diverged[:_MOST_SINGLE_TRIALS]:
             inside = np.flatnonzero(trial.y <= scale.top)
             stop = inside[-1] + 2 if len(inside) else 1
-            trial = Curve(trial.x[:stop], np.clip(trial.y[:stop], scale.bottom, scale.top))
+            trial = Series(trial.x[:stop], np.clip(trial.y[:stop], scale.bottom, scale.top))
             line(trial, method.place, **faint if method.sound else style)
             last = max(trial.x[-1], start), trial.y[-1]
             axes.plot(*last, color=style["color"], clip_on=False, zorder=4, **_CROSS)

@@ -9,13 +9,13 @@ import numpy as np
 from gossipnet.agent import Array
 
 
-class Curve(NamedTuple):
+class Series(NamedTuple):
     x: Array
     y: Array
     band: tuple[Array, Array] | None = None
 
 
-def mean_of(trials: Sequence[Curve], logarithmic: bool) -> Curve:
+def mean_of(trials: Sequence[Series], logarithmic: bool) -> Series:
     """The mean and one deviation either way, at equal cost, as far as every trial got.
 
     Going further would average only the trials that lasted. On a logarithmic axis the band ends
@@ -28,10 +28,10 @@ def mean_of(trials: Sequence[Curve], logarithmic: bool) -> Curve:
     values = np.array([_at(x, trial, logarithmic) for trial in trials])
     mean, deviation = values.mean(0), values.std(0, ddof=1)
     low = np.maximum(mean - deviation, values.min(0)) if logarithmic else mean - deviation
-    return Curve(x, mean, (low, mean + deviation))
+    return Series(x, mean, (low, mean + deviation))
 
 
-def _at(x: Array, trial: Curve, logarithmic: bool) -> Array:
+def _at(x: Array, trial: Series, logarithmic: bool) -> Array:
     """The trial's values at `x`, on the straight lines that would be drawn between its rows."""
     if np.array_equal(trial.x[: len(x)], x):  # Also right where a cost stands still.
         return trial.y[: len(x)]
@@ -40,7 +40,7 @@ def _at(x: Array, trial: Curve, logarithmic: bool) -> Array:
     return np.interp(x, trial.x, trial.y)
 
 
-def thinned(curve: Curve, stretches: int, log_x: bool = False) -> Curve:
+def thinned(curve: Series, stretches: int, log_x: bool = False) -> Series:
     """The ends, and the lowest and highest point of each stretch, so that no spike is lost."""
     count = len(curve.x)
     if count <= 2 * stretches:
@@ -51,4 +51,4 @@ def thinned(curve: Curve, stretches: int, log_x: bool = False) -> Curve:
         kept |= {start + curve.y[start:stop].argmin(), start + curve.y[start:stop].argmax()}
     rows = sorted(kept)
     band = curve.band and (curve.band[0][rows], curve.band[1][rows])
-    return Curve(curve.x[rows], curve.y[rows], band)
+    return Series(curve.x[rows], curve.y[rows], band)

@@ -16,15 +16,15 @@ from gossipnet.agent import Array, Compressed, State
 from gossipnet.algorithms.allocation import allocate
 from gossipnet.errors import InputError, RunError
 from gossipnet.network.frames import AVERAGE, DOWNLOAD, END, GOSSIP, TOTAL, UPLOAD
-from gossipnet.network.meter import Verdict
+from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Mixing, in_time, served
 from gossipnet.problems.base import Plain
 from gossipnet.runtime import messages
 from gossipnet.runtime import state as states
 from gossipnet.runtime.messages import Layout, Message
 from gossipnet.runtime.mixing import combiner, mean_of_rows
-from gossipnet.runtime.oracle import Oracle, Stage
-from gossipnet.runtime.server import Host
+from gossipnet.runtime.oracle import Oracle, RunContext
+from gossipnet.runtime.server import HostedServer
 from gossipnet.runtime.spec import Span
 
 
@@ -60,13 +60,13 @@ class Journal:
 class Block(Oracle, ABC):
     """The implementation of `Agent`."""
 
-    def __init__(self, stage: Stage, agents: range, saved: Plain | None) -> None:
-        super().__init__(stage, agents)
+    def __init__(self, context: RunContext, agents: range, saved: Plain | None) -> None:
+        super().__init__(context, agents)
         self.agents, self.journal = agents, Journal()
-        self._routes, self._codec = stage.routes, stage.codec
+        self._routes, self._codec = context.routes, context.codec
         self._combine = combiner(self._dtype.name)
-        self._plain_layouts = stage.layouts.setdefault(self._size, {})
-        self._measured = stage.setting.network.measured_compute
+        self._plain_layouts = context.layouts.setdefault(self._size, {})
+        self._measured = context.setting.network.measured_compute
         self._state = self._span_start = State()
         self._recorded: dict[str, Array] = {}
         self._late: Array | None = None
@@ -74,9 +74,9 @@ class Block(Oracle, ABC):
         self._unheard: Any = False
         self._judged = self._watched = False
         self._phase, self._resumed_at = 0, 0.0
-        self._host: Host | None = None
-        if stage.has_server and agents.start == 0:
-            self._host = Host(stage, saved["server"] if saved else None)
+        self._host: HostedServer | None = None
+        if context.has_server and agents.start == 0:
+            self._host = HostedServer(context, saved["server"] if saved else None)
         if saved is not None:
             self._state = states.from_plain(saved)
             self._set_batch_sizes(saved["batch_sizes"])
@@ -105,13 +105,13 @@ class Block(Oracle, ABC):
     async def _total(self, layout: Layout, values: Array) -> Array: ...
 
     @abstractmethod
-    async def _consult(self) -> Verdict:
+    async def _consult(self) -> PhaseTiming:
         """Put the journal's last phase to the clock."""
 
     async def play(self, span: Span, judged: bool) -> None:
         self._begin(span, judged)
         journal, evaluated = self.journal, set(span.evaluated)
-        step, can_idle = self._stage.algorithm.step, self._stage.can_idle
+        step, can_idle = self._context.algorithm.step, self._context.can_idle
         try:
             if span.first - 1 in evaluated:
                 self._keep_models()
@@ -161,14 +161,14 @@ class Block(Oracle, ABC):
         if self._host:
             self.journal.models.append(self._host.state.x)
         else:
-            self.journal.models.append(self.x0[:0] if self._stage.has_server else self._state.x)
+            self.journal.models.append(self.x0[:0] if self._context.has_server else self._state.x)
         self.journal.recorded.append(self._recorded)
 
     async def _start(self) -> State:
         if self._host:
             self._host.start()
-        self._set_batch_sizes(await allocate(self._stage.algorithm, self))
-        return await self._stage.algorithm.start(self)
+        self._set_batch_sizes(await allocate(self._context.algorithm, self))
+        return await self._context.algorithm.start(self)
 
     async def _step_or_idle(self) -> State:
         """Idle agents go through the phases too, on empty samples, and then undo the step."""
@@ -176,7 +176,7 @@ class Block(Oracle, ABC):
         self._idle = idle if idle.any() else None
         self._unheard = False
         before = dict(vars(self._state))
-        state = await self._stage.algorithm.step(self, self._state)
+        state = await self._context.algorithm.step(self, self._state)
         undone = idle | self._unheard
         if not undone.any():
             return state
@@ -185,7 +185,7 @@ class Block(Oracle, ABC):
 
     def _idle_agents(self) -> Array:
         """Those that are paused, or still busy with an earlier round, or miss their download."""
-        if self._stage.has_server:
+        if self._context.has_server:
             idle = np.ones(self.n, bool)
             idle[self._routes.visits(self.round)[1].senders] = False
         else:
@@ -262,7 +262,7 @@ class Block(Oracle, ABC):
 
     async def exchange(self, outgoing: Array) -> Array:
         neighbors = self.neighbors
-        if self._stage.setting.topology.directed:
+        if self._context.setting.topology.directed:
             raise ValueError("exchange() needs an undirected graph")
 
         def draws_per_link(width: int) -> Array:
@@ -328,7 +328,7 @@ class Block(Oracle, ABC):
             self._unheard = self._unheard | np.isin(self.ids, late_clients)
 
     def _require_server(self, action: str) -> None:
-        if not self._stage.has_server:
+        if not self._context.has_server:
             raise TypeError(f"{action}() needs a subclass of gossipnet.ServerAlgorithm")
 
     def _counted_clients(self) -> Array:

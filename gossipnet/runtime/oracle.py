@@ -17,7 +17,7 @@ _PURPOSES = ("sample", "own", "common", "codec", "server")
 
 
 @dataclass(eq=False)
-class Stage:
+class RunContext:
     """What the blocks of one run share within a process."""
 
     setting: Setting
@@ -51,17 +51,17 @@ class Stage:
 
 
 class Oracle:
-    def __init__(self, stage: Stage, agents: range) -> None:
-        self._stage, self._problem = stage, stage.problem
+    def __init__(self, context: RunContext, agents: range) -> None:
+        self._context, self._problem = context, context.problem
         self._first, self._size = agents.start, len(agents)
         self._rows = slice(agents.start, agents.stop)
-        self.n, self.lam = stage.setting.n, stage.setting.topology.lam
+        self.n, self.lam = context.setting.n, context.setting.topology.lam
         self.ids = np.arange(agents.start, agents.stop)
-        self.x0 = stage.x0(self._size)
-        self.noise = stage.setting.problem["noise"][self._rows, None].copy()
+        self.x0 = context.x0(self._size)
+        self.noise = context.setting.problem["noise"][self._rows, None].copy()
         self.round = 0
         self._dtype, self._shape = self.x0.dtype, self.x0.shape
-        self._sample_stream = stage.streams["sample"]
+        self._sample_stream = context.streams["sample"]
         self._next_sample = 0
         self._drawn: dict[str, int] = {}
         self._spent: Any = 0
@@ -72,8 +72,8 @@ class Oracle:
 
     @property
     def compute_time(self) -> Array:
-        self._stage.read_compute_time = True
-        return self._stage.setting.network.agents["compute"][self._rows, None].copy()
+        self._context.read_compute_time = True
+        return self._context.setting.network.agents["compute"][self._rows, None].copy()
 
     def _set_batch_sizes(self, sizes: Array) -> None:
         self._usual_sizes = self._checked_sizes(sizes)
@@ -133,12 +133,12 @@ class Oracle:
         sample = self.sample()
         self._next_sample += steps - 1
         self._charge(sample, steps)
-        drift = self._stage.no_correction if correction is None else self._model(correction)
+        drift = self._context.no_correction if correction is None else self._model(correction)
         return self._problem.descend(self._first, self._model(x), sample, step_size, steps, drift)
 
     def _draw(self, purpose: str, owners: Array, width: int, kind: Any = draws.uniform) -> Array:
         index = self._drawn[purpose] = self._drawn.get(purpose, -1) + 1
-        return kind(self._stage.streams[purpose], owners, draws.counter(self.round, index), width)
+        return kind(self._context.streams[purpose], owners, draws.counter(self.round, index), width)
 
     def uniform(self, width: int = 1) -> Array:
         return self._draw("own", self.ids, width)

@@ -11,7 +11,7 @@ from gossipnet.errors import RunError, warning_texts
 from gossipnet.network import frames
 from gossipnet.problems.base import Plain
 from gossipnet.runtime.block import Block
-from gossipnet.runtime.oracle import Stage
+from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Report, Snapshot, Span
 
 
@@ -61,9 +61,9 @@ def work_of(blocks: Sequence[Block], phases: slice) -> tuple[Array, Array | None
 
 
 def report(
-    stage: Stage, blocks: Sequence[Block], span: Span, began: float, caught: list[Any]
+    context: RunContext, blocks: Sequence[Block], span: Span, began: float, caught: list[Any]
 ) -> Report:
-    stage.fields.check(span.last)
+    context.fields.check(span.last)
     _, signatures = phases_of(blocks, span.first)
     return Report(
         blocks[0].agents.start,
@@ -74,7 +74,7 @@ def report(
         np.array(blocks[-1].journal.finished_at) - began,
         None,
         [block.snapshot() for block in blocks] if span.snapshot else None,
-        stage.read_compute_time,
+        context.read_compute_time,
         warning_texts(caught),
     )
 

@@ -10,14 +10,14 @@ from gossipnet.problems.base import Plain
 from gossipnet.runtime import state as states
 from gossipnet.runtime.messages import Message
 from gossipnet.runtime.mixing import mean_of_rows
-from gossipnet.runtime.oracle import Stage
+from gossipnet.runtime.oracle import RunContext
 
 
-class Host:
-    def __init__(self, stage: Stage, saved: Plain | None) -> None:
-        self._algorithm = cast(ServerAlgorithm, stage.algorithm)
-        self._n, self._x0 = stage.setting.n, stage.x0(1)
-        self._weights = stage.setting.problem["weights"]
+class HostedServer:
+    def __init__(self, context: RunContext, saved: Plain | None) -> None:
+        self._algorithm = cast(ServerAlgorithm, context.algorithm)
+        self._n, self._x0 = context.setting.n, context.x0(1)
+        self._weights = context.setting.problem["weights"]
         self.state = State() if saved is None else states.from_plain(saved)
         self._residuals: dict[str, Array] = {} if saved is None else saved["residuals"]
         self._span_start = self.state, self._residuals

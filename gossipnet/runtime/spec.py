@@ -10,18 +10,18 @@ from gossipnet.algorithms import METHODS
 from gossipnet.errors import InputError, RunError
 from gossipnet.network.codecs import CODECS, Codec
 from gossipnet.network.faults import Faults
-from gossipnet.network.meter import Verdict
+from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Routes
 from gossipnet.network.trace import Trace
 from gossipnet.network.values import Network
 from gossipnet.problems.base import Plain
-from gossipnet.problems.rows import Rows
+from gossipnet.problems.shards import Shards
 from gossipnet.topology import Topology
 
 Snapshot = list[Plain]
 """Every block's `size`, `batch_sizes` and `state`, in the order of the agents. The first also has
 the state of the `server`, if there is one."""
-Judge = Callable[[Trace], Verdict]
+Judge = Callable[[Trace], PhaseTiming]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ def gradient_seconds(setting: Setting, job: Job) -> float:
     """A rough guess at one agent's gradient time in a round, for sharing out the work."""
     if "rows" not in setting.problem:
         return 2e-5
-    rows = Rows(*setting.problem["rows"])
+    rows = Shards(*setting.problem["rows"])
     batch = job.fields["batch_size"]
     batch = len(rows.labels) / setting.n if batch == "full" else batch
     call = 3e-4 if setting.problem["kind"] == "custom" else 3e-10 * rows.width

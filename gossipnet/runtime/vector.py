@@ -11,14 +11,14 @@ import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.errors import RunError, noting_warnings
-from gossipnet.network.meter import Verdict
+from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Mixing, served
 from gossipnet.network.trace import Trace
 from gossipnet.problems import build_problem
 from gossipnet.runtime import reports
 from gossipnet.runtime.block import Block, collector_paused
 from gossipnet.runtime.messages import Layout, Message
-from gossipnet.runtime.oracle import Stage
+from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Job, Judge, Report, Setting, Snapshot, Span, gradient_seconds
 
 BLOCK_BYTES = 3 * 2**19
@@ -40,8 +40,10 @@ def _attend(meeting: Meeting) -> Generator[Meeting, Any, Any]:
 
 
 class VectorBlock(Block):
-    def __init__(self, engine: "VectorEngine", stage: Stage, agents: range, saved: Any) -> None:
-        super().__init__(stage, agents, saved)
+    def __init__(
+        self, engine: "VectorEngine", context: RunContext, agents: range, saved: Any
+    ) -> None:
+        super().__init__(context, agents, saved)
         self._engine, self._alone = engine, len(agents) == self.n
         self._turn = 0
         self._fixed: Mixing | None = None
@@ -117,8 +119,8 @@ class VectorBlock(Block):
 
         return await self._meet(values, add_up)
 
-    async def _consult(self) -> Verdict:
-        def ask(blocks: list[Block]) -> Verdict:
+    async def _consult(self) -> PhaseTiming:
+        def ask(blocks: list[Block]) -> PhaseTiming:
             assert self._engine.judge is not None
             signature = np.array(self.journal.signatures[-1:])
             work = reports.work_of(blocks, slice(-1, None))
@@ -140,9 +142,9 @@ class VectorEngine:
     def open(self, setting: Setting, job: Job, snapshot: Snapshot | None) -> None:
         if setting is not self._setting:
             self._setting, self._problem = setting, build_problem(setting.problem)
-        stage, count = Stage(setting, self._problem, job), setting.n
-        self._stage = stage
-        if stage.algorithm.is_rowwise() and not _needs_single_agents(stage, snapshot):
+        context, count = RunContext(setting, self._problem, job), setting.n
+        self._context = context
+        if context.algorithm.is_rowwise() and not _needs_single_agents(context, snapshot):
             size = self._block_size or max(1, BLOCK_BYTES // self._problem.x0.nbytes)
             count = math.ceil(setting.n / size)
             heavy = setting.n * gradient_seconds(setting, job) > _CHEAPEST_THREADED_STAGE
@@ -150,7 +152,9 @@ class VectorEngine:
                 count = min(setting.n, count + -count % self._threads)
         groups = reports.split(setting.n, count)
         saved = reports.regroup(snapshot, groups)
-        self._blocks = [VectorBlock(self, stage, *pair) for pair in zip(groups, saved, strict=True)]
+        self._blocks = [
+            VectorBlock(self, context, *pair) for pair in zip(groups, saved, strict=True)
+        ]
         self._tables, self._round_times = {}, {1: [], self._threads: []}
         self._may_thread = count > 1 and not setting.network.measured_compute
 
@@ -186,16 +190,16 @@ class VectorEngine:
             self._round_times[threads].append(elapsed / (span.last - span.first + 1))
             del self._round_times[threads][:-4]
             self._may_thread &= threads > 1 or elapsed / stages > _CHEAPEST_THREADED_STAGE
-        report = reports.report(self._stage, self._blocks, span, began, warnings)
+        report = reports.report(self._context, self._blocks, span, began, warnings)
         if span.first == span.last == 0:
             self._regroup_if_needed()
         return report
 
     def _regroup_if_needed(self) -> None:
-        setting = self._stage.setting
+        setting = self._context.setting
         snapshot = [block.snapshot() for block in self._blocks]
-        if len(snapshot) < setting.n and _needs_single_agents(self._stage, snapshot):
-            self.open(setting, self._stage.job, snapshot)
+        if len(snapshot) < setting.n and _needs_single_agents(self._context, snapshot):
+            self.open(setting, self._context.job, snapshot)
 
     def _choose_threads(self) -> int:
         """Threads help when kernels hold the time and hurt when Python does, so try both."""
@@ -227,9 +231,9 @@ class VectorEngine:
         self._blocks = []
 
 
-def _needs_single_agents(stage: Stage, snapshot: Snapshot | None) -> bool:
+def _needs_single_agents(context: RunContext, snapshot: Snapshot | None) -> bool:
     """A block shares the plain numbers of its state, but an idle agent must keep its own."""
-    if snapshot is None or not stage.can_idle:
+    if snapshot is None or not context.can_idle:
         return False
     values = [value for block in snapshot for value in block["state"].values()]
     return not all(isinstance(value, np.ndarray) for value in values)

@@ -17,7 +17,7 @@ from gossipnet.store.folder import Folder, Scratch, defaults_in
 from gossipnet.store.records import Header
 from gossipnet.store.writer import Writer
 from gossipnet.study.driver import Driver, Observer
-from gossipnet.study.engines import Options, Venue
+from gossipnet.study.engines import Options, Resources
 from gossipnet.study.plan import Plan, blaming, make_plan
 from gossipnet.study.scenario import Scenario
 
@@ -68,13 +68,13 @@ def carry_out(
     resume: bool = False,
     progress: bool = False,
 ) -> Results:
-    venue = Venue(plan, options)
+    resources = Resources(plan, options)
     scratch = Scratch() if out is None else None
     folder = scratch.path if scratch else Path(str(out)).expanduser()
     # One BLAS thread, as in workers: a user's numpy code then gives the same bits everywhere.
     with threadpool_limits(1, "blas") if plan.references() else contextlib.nullcontext():
-        venue.check()
-        engine = None if venue.pool_at_once else venue.engine()
+        resources.check()
+        engine = None if resources.pool_at_once else resources.engine()
         try:
             chosen = [point.chosen_keys() for point in plan.points]
             writer = Writer(folder, _header(plan, options), chosen, resume, durable=scratch is None)
@@ -86,7 +86,7 @@ def carry_out(
             with writer, _progress_bar(progress) as observe:
                 for point in plan.points:
                     writer.add_surroundings(point.number, point.world.surroundings())
-                Driver(venue, writer, observe).drive(engine)
+                Driver(resources, writer, observe).drive(engine)
         except RunError as error:
             error.results = Results(Folder(folder, scratch))
             raise

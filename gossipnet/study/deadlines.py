@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from gossipnet.network.frames import END
-from gossipnet.network.meter import Columns, Verdict
+from gossipnet.network.meter import Columns, PhaseTiming
 from gossipnet.network.trace import Trace
 from gossipnet.runtime.spec import Judge
 
@@ -20,7 +20,7 @@ class PhaseTally:
         self._arrived: Counter[int] = Counter()
         self._late: Counter[int] = Counter()
 
-    def __call__(self, phase: Trace) -> Verdict:
+    def __call__(self, phase: Trace) -> PhaseTiming:
         verdict = self._judge(phase)
         self._phase = 0 if phase.signatures[0] == END else self._phase + 1
         if phase.first_round:

@@ -10,7 +10,7 @@ from gossipnet.runtime.actors.protocol import Software
 from gossipnet.runtime.spec import Engine
 from gossipnet.store.records import Progress
 from gossipnet.store.writer import Writer
-from gossipnet.study.engines import Venue
+from gossipnet.study.engines import Resources
 from gossipnet.study.plan import PlannedRun
 from gossipnet.study.pool import ISOLATED, make_request, read_answer
 from gossipnet.study.run import Run
@@ -22,9 +22,9 @@ Observer = Callable[[str, float], None]
 
 
 class Driver:
-    def __init__(self, venue: Venue, writer: Writer, observe: Observer) -> None:
-        self._venue, self._writer, self._observe = venue, writer, observe
-        self._todo = deque(run for run in venue.plan.runs if not writer.runs[run.id].finished)
+    def __init__(self, resources: Resources, writer: Writer, observe: Observer) -> None:
+        self._resources, self._writer, self._observe = resources, writer, observe
+        self._todo = deque(run for run in resources.plan.runs if not writer.runs[run.id].finished)
         self._shares = {run.id: 0.0 for run in self._todo}
         self._done = 0.0
         self._failures: list[str] = []
@@ -41,7 +41,7 @@ class Driver:
         if self._todo:
             self._side_by_side()
         if self._failures:
-            count, runs = len(self._failures), len(self._venue.plan.runs)
+            count, runs = len(self._failures), len(self._resources.plan.runs)
             raise RunError(f"{count} of {runs} runs failed. The first: {self._failures[0]}")
 
     def _store(self, run: PlannedRun, progress: Progress) -> bool:
@@ -56,13 +56,13 @@ class Driver:
             trial = f", trial {run.trial}" if run.point.table.trials > 1 else ""
             where = "".join(f", {key} = {value}" for key, value in run.point.values.items())
             self._failures.append(f"{run.variant.label}{where}{trial}: {progress.reason}")
-            if not self._venue.plan.is_sweep:
+            if not self._resources.plan.is_sweep:
                 raise RunError(self._failures[0])
         return going
 
     def _in_turn(self, engine: Engine) -> None:
         """Returns early when what is left would repay starting a pool."""
-        began, may_spread = time.perf_counter(), self._venue.pool_size() > 1
+        began, may_spread = time.perf_counter(), self._resources.pool_size() > 1
 
         def should_spread() -> bool:
             elapsed = time.perf_counter() - began
@@ -72,9 +72,11 @@ class Driver:
         while self._todo and not should_spread():
             planned, going = self._todo[0], True
             world, saved = planned.point.world, self._writer.checkpoint_of(planned.id)
-            settings = planned.settings(self._venue.options.realtime, self._venue.options.restarts)
+            settings = planned.settings(
+                self._resources.options.realtime, self._resources.options.restarts
+            )
             parts = world.setting, world.objective.problem, planned.job, settings
-            run = Run(*parts, engine, saved, self._venue.threads)
+            run = Run(*parts, engine, saved, self._resources.threads)
             while going:
                 pausing = should_spread()
                 going = self._store(planned, run.advance(0 if pausing else FLUSH_SECONDS, pausing))
@@ -83,7 +85,7 @@ class Driver:
             self._todo.popleft()
 
     def _side_by_side(self) -> None:
-        pool = self._venue.pool()
+        pool = self._resources.pool()
         flying: dict[Future[bytes], PlannedRun] = {}
         try:
             while self._todo or flying:
@@ -99,12 +101,12 @@ class Driver:
             pool.close()
 
     def _request(self, run: PlannedRun) -> bytes:
-        runtime: str = self._venue.options.runtime
+        runtime: str = self._resources.options.runtime
         if runtime == "actors" and run.id in self._suspects:
             runtime = ISOLATED
         self._suspects.discard(run.id)
-        restarts = self._venue.options.restarts - self._deaths[run.id]
-        settings = run.settings(self._venue.options.realtime, restarts)
+        restarts = self._resources.options.restarts - self._deaths[run.id]
+        settings = run.settings(self._resources.options.realtime, restarts)
         software = self._software.of(run.point.world.setting, run.job)
         return make_request(
             runtime, run.job, settings, self._writer.checkpoint_of(run.id), software
@@ -116,6 +118,6 @@ class Driver:
         self._suspects.add(run.id)
         round, cause = self._writer.runs[run.id].round, str(death).strip().rpartition("\n")[2]
         loss = f"lost its process after round {max(round, 0)}: {cause}"
-        if self._deaths[run.id] > self._venue.options.restarts:
+        if self._deaths[run.id] > self._resources.options.restarts:
             return Progress(round=round, status="failed", reason=loss)
         return Progress(round=round, notes=[f"{loss}; went on from there"])

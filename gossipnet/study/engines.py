@@ -41,7 +41,7 @@ class Options(Table):
 
 
 @dataclass
-class Venue:
+class Resources:
     plan: Plan
     options: Options
 

@@ -11,12 +11,12 @@ import numpy as np
 from gossipnet.agent import Array
 from gossipnet.network.faults import DELIVERED
 from gossipnet.network.frames import END, GOSSIP, kind_of, phase_tag, sender_prefix
-from gossipnet.network.meter import Verdict
+from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Route, served
 from gossipnet.runtime.actors.mailbox import Mailbox, PostOffice, let_others_run
 from gossipnet.runtime.block import Block
 from gossipnet.runtime.messages import Layout, Message, read_frames
-from gossipnet.runtime.oracle import Stage
+from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Span
 
 
@@ -53,13 +53,13 @@ class Contacts:
 class Actor(Block):
     def __init__(
         self,
-        stage: Stage,
+        context: RunContext,
         agent: int,
         saved: Any,
         office: PostOffice,
-        consult: Callable[["Actor"], Awaitable[Verdict]],
+        consult: Callable[["Actor"], Awaitable[PhaseTiming]],
     ) -> None:
-        super().__init__(stage, range(agent, agent + 1), saved)
+        super().__init__(context, range(agent, agent + 1), saved)
         self._office, self._mailbox, self._ask = office, office.mailboxes[agent], consult
         self._prefix = sender_prefix(agent)
         self._shares_loop = len(office.mailboxes) > 1
@@ -220,7 +220,7 @@ class Actor(Block):
                 self._office.sender_to(target)(self._frame(self._first, layout, [sums]))
         return sums
 
-    async def _consult(self) -> Verdict:
+    async def _consult(self) -> PhaseTiming:
         verdict = self._verdict = await self._ask(self)
         kind = kind_of(self.journal.signatures[-1])
         if self._origin is not None and kind != GOSSIP:

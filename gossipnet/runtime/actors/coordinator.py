@@ -12,7 +12,7 @@ from gossipnet.network.trace import Trace
 from gossipnet.packing import Malformed
 from gossipnet.runtime import reports
 from gossipnet.runtime.actors import protocol
-from gossipnet.runtime.actors.protocol import Barrier, Member, Message, Roster
+from gossipnet.runtime.actors.protocol import Barrier, Control, Member, Roster
 from gossipnet.runtime.actors.transport import Sockets, parse
 from gossipnet.runtime.block import name_agents
 from gossipnet.runtime.spec import Job, Judge, Report, Setting, Snapshot, Span, WorkersLost
@@ -152,7 +152,7 @@ class Coordinator:
                 self._deserted = f"{self._loss}; then {shortfall}" if self._loss else shortfall
         return list(members)[:wanted]
 
-    def _gather(self) -> list[Message]:
+    def _gather(self) -> list[Control]:
         ranks = {identity: rank for rank, identity in enumerate(self._crew)}
         first_round = self._span.first if self._span else 0
         barrier = Barrier(len(ranks), self._epoch, first_round, self._timeout)
@@ -164,7 +164,7 @@ class Coordinator:
                 barrier.check_progress(time.monotonic())
         return answers
 
-    def _receive(self, seconds: float) -> tuple[bytes, Message | None]:
+    def _receive(self, seconds: float) -> tuple[bytes, Control | None]:
         if not self._control.poll(1000 * seconds):
             return b"", None
         sender, *frames = self._control.recv_multipart(copy=False)
@@ -213,7 +213,7 @@ class Coordinator:
             self._loss = f"the worker of {name_agents(agents)} ({member}) {fate} {when}"
             raise WorkersLost(self._loss)
 
-    def _reaches(self, identity: bytes, message: Message) -> bool:
+    def _reaches(self, identity: bytes, message: Control) -> bool:
         try:
             self._sockets.send(self._control, message, identity)
         except zmq.ZMQError as error:

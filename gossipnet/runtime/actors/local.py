@@ -15,7 +15,7 @@ import zmq
 
 from gossipnet.errors import RunError
 from gossipnet.limits import cores, raise_descriptor_limit, require_memory
-from gossipnet.problems.rows import Rows
+from gossipnet.problems.shards import Shards
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.child import Child, fate
 from gossipnet.runtime.actors.protocol import Member
@@ -32,7 +32,7 @@ _BARRIER_SECONDS = 100e-6
 
 def fastest_worker_count(setting: Setting, job: Job, rounds: int) -> int:
     """More processes share the work, but must start, and messages between them cost more."""
-    width = Rows(*setting.problem["rows"]).width if "rows" in setting.problem else 0
+    width = Shards(*setting.problem["rows"]).width if "rows" in setting.problem else 0
     graph = setting.topology.backbone
     phases = job.fields.get("gossip_rounds")
     phases = phases if isinstance(phases, int) else 1

@@ -36,7 +36,7 @@ TIMEOUT = 10.0
 JOIN_TIMEOUT = 120.0
 _SLOWEST_LINK = 1e5
 """Bytes per second. A frame gets this long to arrive, on top of the timeout."""
-Message = dict[str, Any]
+Control = dict[str, Any]
 _FIELDS: dict[str, dict[str, type]] = {
     "hello": {"versions": dict, "host": str, "pid": int},
     "bound": {"addresses": list},
@@ -47,7 +47,7 @@ _FIELDS: dict[str, dict[str, type]] = {
 }
 
 
-def require_from_a_worker(message: Message) -> None:
+def require_from_a_worker(message: Control) -> None:
     if message["type"] not in _FIELDS:
         raise Malformed(f"malformed message (no worker sends {message['type']!r:.40})")
     for key, kind in _FIELDS[message["type"]].items():
@@ -70,7 +70,7 @@ class Software:
     def __init__(self) -> None:
         self._digests: dict[str, str] = {}
 
-    def of(self, setting: Setting, job: Job) -> Message:
+    def of(self, setting: Setting, job: Job) -> Control:
         settings = setting.problem["settings"]
         named = {job.method, job.codec or "", settings["loss"]}
         named |= plugins.references_in([settings, job.fields, job.codec_fields])
@@ -89,14 +89,14 @@ def _digest(reference: str) -> str:
         ) from None
 
 
-def _mismatch(who: object, theirs: Message, expected: Message) -> str | None:
+def _mismatch(who: object, theirs: Control, expected: Control) -> str | None:
     for library, version in expected.items():
         if (found := theirs.get(library)) != version:
             return f"{who} has {library} {found!s:.40} and the coordinator has {version}"
     return None
 
 
-def require_same(software: Message) -> None:
+def require_same(software: Control) -> None:
     """A stale copy of the user's code would give wrong results without any sign."""
     if reason := _mismatch(platform.node(), versions(), software["versions"]):
         raise InputError(reason)
@@ -133,7 +133,7 @@ class Roster:
     outside_place: str | None = None
     """The place of the latest worker to join from another machine."""
 
-    def admit(self, identity: bytes, hello: Message) -> str | None:
+    def admit(self, identity: bytes, hello: Control) -> str | None:
         """Gives the reason if the worker is refused."""
         member = Member(hello["host"][:255], hello["pid"])
         if reason := _mismatch(member, hello["versions"], versions()):
@@ -158,7 +158,7 @@ class Roster:
 class _Wait(NamedTuple):
     since: float
     last_heard: float
-    report: Message
+    report: Control
 
 
 class Barrier:
@@ -169,10 +169,10 @@ class Barrier:
         self._epoch = epoch
         self._first_round = first_round
         self._timeout = timeout
-        self._answers: dict[int, Message] = {}
+        self._answers: dict[int, Control] = {}
         self._waits: dict[int, _Wait] = {}
 
-    def receive(self, rank: int, message: Message, now: float) -> None:
+    def receive(self, rank: int, message: Control, now: float) -> None:
         kind = message["type"]
         if message.get("epoch") != self._epoch:
             return
@@ -190,7 +190,7 @@ class Barrier:
         elif kind != "hello":
             self._answers[rank] = message
 
-    def answers(self) -> list[Message] | None:
+    def answers(self) -> list[Control] | None:
         """Everyone's answers, once they are all there and of one kind."""
         kinds = {(answer["type"], answer.get("signature")) for answer in self._answers.values()}
         if len(self._answers) < self._size or len(kinds) > 1:

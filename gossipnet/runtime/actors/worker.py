@@ -18,7 +18,7 @@ from zmq.utils.monitor import recv_monitor_message
 from gossipnet import plugins
 from gossipnet.errors import InputError, RunError, noting_warnings
 from gossipnet.limits import raise_descriptor_limit, require_agent_memory
-from gossipnet.network.meter import Verdict
+from gossipnet.network.meter import PhaseTiming
 from gossipnet.packing import Malformed
 from gossipnet.problems import build_problem
 from gossipnet.runtime import reports
@@ -27,7 +27,7 @@ from gossipnet.runtime.actors.actor import Actor
 from gossipnet.runtime.actors.mailbox import PostOffice
 from gossipnet.runtime.actors.transport import Sockets, parse
 from gossipnet.runtime.block import Journal, collector_paused
-from gossipnet.runtime.oracle import Stage
+from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Job, Setting, Span
 
 NOBODY = -1
@@ -75,7 +75,7 @@ class Worker:
     async def serve(self) -> None:
         loop = self._loop = asyncio.get_running_loop()
         self._over: asyncio.Future[None] = loop.create_future()
-        self._verdict: asyncio.Future[Verdict] = loop.create_future()
+        self._verdict: asyncio.Future[PhaseTiming] = loop.create_future()
         loop.add_reader(self._control.fd, self._read_control)
         versions = protocol.versions()
         self._tell(
@@ -177,9 +177,9 @@ class Worker:
         assert self._office is not None
         self._actors = []
         protocol.require_same(message["software"])
-        self._stage = stage = Stage(self._setting, self._problem, Job(*message["job"]))
+        self._context = context = RunContext(self._setting, self._problem, Job(*message["job"]))
         self._actors = [
-            Actor(stage, agent, saved, self._office, self._consult)
+            Actor(context, agent, saved, self._office, self._consult)
             for agent, saved in zip(self._agents, message["saved"], strict=True)
         ]
 
@@ -200,7 +200,7 @@ class Worker:
         try:
             with collector_paused(len(tasks)), noting_warnings() as warnings:
                 await asyncio.gather(*tasks)
-            report = reports.report(self._stage, self._actors, span, began, warnings)
+            report = reports.report(self._context, self._actors, span, began, warnings)
             if span.origin is not None:
                 report = report._replace(latencies=np.sum([a.latencies for a in self._actors], 0))
             for mailbox in self._office.mailboxes.values():
@@ -229,7 +229,7 @@ class Worker:
             return marked(self._running)
         return actor.play(span, judged)
 
-    async def _consult(self, actor: Actor) -> Verdict:
+    async def _consult(self, actor: Actor) -> PhaseTiming:
         verdict = self._verdict
         self._consulting.append(actor)
         if len(self._consulting) == len(self._actors):
@@ -244,7 +244,7 @@ class Worker:
         self._verdict = self._loop.create_future()
         self._consulting = []
         if not answered.done():
-            answered.set_result(Verdict(*message["verdict"]))
+            answered.set_result(PhaseTiming(*message["verdict"]))
 
     def _report_waiting(self, progress: int) -> None:
         assert self._office is not None

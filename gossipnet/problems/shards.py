@@ -7,7 +7,7 @@ import numpy as np
 from gossipnet.agent import Array
 
 
-class Rows(NamedTuple):
+class Shards(NamedTuple):
     """Row r is values[starts[r]:starts[r + 1]]; agent i owns rows offsets[i]:offsets[i + 1]."""
 
     values: Array
@@ -19,7 +19,7 @@ class Rows(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, features: Any, labels: Array, offsets: Array | None, dtype: str) -> "Rows":
+    def of(cls, features: Any, labels: Array, offsets: Array | None, dtype: str) -> "Shards":
         count, width = features.shape
         if isinstance(features, np.ndarray):
             values, columns = features.reshape(-1), np.empty(0)
@@ -35,11 +35,11 @@ class Rows(NamedTuple):
             width,
         )
 
-    def of_agents(self, first: int, stop: int) -> "Rows":
+    def of_agents(self, first: int, stop: int) -> "Shards":
         """The rows of agents first..stop-1 alone. Agents keep their numbers."""
         low, high = self.offsets[first], self.offsets[stop]
         begin, end = self.starts[low], self.starts[high]
-        return Rows(
+        return Shards(
             self.values[begin:end],
             self.columns[begin:end],
             self.starts[low : high + 1] - begin,
