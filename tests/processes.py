@@ -63,6 +63,12 @@ for link in lo there; do ip -n other link set $link up; done
 """
 
 
+def contents(folder):
+    """The bytes of every file but the lock, by its path in the folder."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
 def tables(folder):
     """The text of every cell of the four CSV files, but for wall time."""
     found = {}

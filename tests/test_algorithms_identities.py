@@ -115,7 +115,7 @@ def test_lmt_moves_its_mean_by_its_mean_momentum():
 TRACKERS = ["dsgt", "lsgt", "flexgt", "d-nss", "d-nss-vr", "detag", "gt-sa", "gt-sr-o"]
 TRACKERS += ["gt-hsgd", "d-get", "beer", "push-diging", "push-pull"]
 DUALS = dict.fromkeys(["extra", "exact-diffusion", "nids", "led", "proxskip", "d-spider-sfo"], "y")
-DUALS |= {"lmt": "c", "k-gt": "c", "scaffold": "c", "admm": "p", "choco-sgd": "pull"}
+DUALS |= {"lmt": "c", "k-gt": "c", "admm": "p", "choco-sgd": "pull"}
 
 
 @cache

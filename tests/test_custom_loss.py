@@ -136,8 +136,8 @@ def test_mistakes_are_named_before_the_run(members, message):
 def test_a_sum_in_place_of_the_mean_is_pointed_out():
     summed = variant(gradient=lambda self, x, a, b: Logistic.gradient(self, x, a, b) * len(a))
     problem = build_problem(spec_of(loss=summed))
-    with pytest.warns(UserWarning, match="not the gradient of its value.* ratio is 7"):
-        problem.objective(problem.x0[None])
+    problem.objective(problem.x0[None])
+    assert "not the gradient of its value: the slopes' ratio is 7" in problem.doubt
 
 
 def test_missing_torch_names_the_extra(monkeypatch):

@@ -126,7 +126,7 @@ def test_rounds_in_which_everything_is_lost(faults):
     results = gossipnet.run(tables, "actors", workers=1, jobs=1)
     assert_same(gossipnet.run(tables, "vector"), results)
     assert set(results.runs["status"]) == {"done"}
-    assert results.rounds["delivered"].sum() == 0
+    assert results.links.query("source < 6")["delivered"].sum() == 0
     assert np.isfinite(results.metrics[["loss", "emulated_s"]]).all(axis=None)
 
 
@@ -165,7 +165,11 @@ class Listener(gossipnet.Algorithm):
 def test_agents_hear_just_what_is_counted_as_delivered():
     faults = {"outage": 0.2, "drop": 0.2, "pause": 0.1, "deadline": "15ms"}
     results = run(Listener(), network=UNSTEADY, faults=faults)
-    assert 6 * results.metrics["heard"][1:].to_numpy() == approx(results.rounds["delivered"][1:])
+    routes = Net(n=6, faults=faults).routes
+    awake = np.array([6 - routes.paused(round).sum() for round in range(1, 13)])
+    assert awake * results.metrics["heard"][1:].to_numpy() == approx(
+        results.rounds["delivered"][1:]
+    )
 
 
 @pytest.mark.parametrize(

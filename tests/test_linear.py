@@ -34,6 +34,7 @@ def spec_of(loss, features, labels, noise=0.0, **keys):
     return {"kind": "linear", "settings": dict(table), "noise": table.sigmas(3)} | {
         "rows": rows,
         "classes": 3,
+        "weights": np.ones(3),
     }
 
 

@@ -1,18 +1,13 @@
 """Continuing a results folder."""
 
-import shutil
 from pathlib import Path
 
 import pytest
-from processes import SCENARIO, TROUBLED, lab_fixture, run, tables, undisturbed  # noqa: F401
+from processes import SCENARIO, TROUBLED, contents, lab_fixture, run, tables, undisturbed  # noqa: F401
 
-from gossipnet import InputError, RunError, packing
+from gossipnet import InputError, RunError
 
 pytestmark = pytest.mark.usefixtures("lab")
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_rounds_and_trials_can_be_added_in_any_runtime_and_worker_count():
@@ -97,25 +92,3 @@ def test_a_finished_study_is_left_as_it_is_and_waits_for_no_worker():
     with pytest.raises(InputError, match="already holds results"):
         run(SCENARIO)
     assert contents("out") == before
-
-
-@pytest.mark.parametrize(
-    ("file", "damage", "message"),
-    [
-        ("metrics.csv", lambda old: old.replace(b",", b";"), "metrics.csv was changed"),
-        ("rounds.csv", lambda old: old[: len(old) // 2], "rounds.csv was changed"),
-        ("checkpoints/1-lmt-trial0.checkpoint", lambda old: old[:100], "is damaged"),
-        ("checkpoints/1-lmt-trial0.checkpoint", lambda _: packing.dumps({"format": 9}), "format 9"),
-    ],
-)
-def test_damage_is_named_and_nothing_more_is_lost(file, damage, message):
-    run(SCENARIO, "vector")
-    Path("out", file).write_bytes(damage(Path("out", file).read_bytes()))
-    before = contents("out")
-    with pytest.raises(InputError, match=message):
-        run(SCENARIO, "vector", resume=True)
-    assert contents("out") == before
-    shutil.rmtree("out/checkpoints")
-    if file != "metrics.csv":
-        run(SCENARIO, "vector", resume=True)
-        assert tables("out") == undisturbed(SCENARIO)

@@ -1,15 +1,24 @@
-"""Results and checkpoints of every released format still open, re-price and resume."""
+"""Results and checkpoints of every released format still open, report, re-price and resume."""
 
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from processes import contents
 
 import gossipnet
-from gossipnet.store.records import FORMAT
+from gossipnet.report import canvas
+from gossipnet.store import migration
+from gossipnet.store.records import FORMAT, TABLES
 
 STORED = Path(__file__).with_name("stored")
+VARIED = STORED / "varied"
+
+
+def assert_same_metrics(found, expected):
+    tables = (results.metrics.drop(columns="wall_s") for results in (found, expected))
+    pd.testing.assert_frame_equal(*tables, rtol=1e-9)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -24,7 +33,62 @@ def test_a_stored_folder_opens_and_goes_on(version, tmp_path):
 
     longer = gossipnet.Scenario.load(STORED / "scenario.toml").replacing(rounds=8)
     resumed = gossipnet.run(longer, "vector", out=folder, resume=True, report=False)
-    tables = (
-        run.metrics.drop(columns="wall_s") for run in (resumed, gossipnet.run(longer, "vector"))
-    )
-    pd.testing.assert_frame_equal(*tables, rtol=1e-9)
+    assert_same_metrics(resumed, gossipnet.run(longer, "vector"))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(VARIED / "format-1", tmp_path / "results")
+
+
+def resume(folder, rounds):
+    scenario = gossipnet.Scenario.load(VARIED / "scenario.toml").replacing(rounds=rounds)
+    return gossipnet.run(scenario, "vector", out=folder, resume=True, report=False, jobs=1)
+
+
+def test_reading_format_1_gives_its_numbers_and_changes_nothing(folder, monkeypatch):
+    before, results = contents(folder), gossipnet.load(folder)
+    for name in TABLES:
+        written = pd.read_csv(folder / f"{name}.csv")
+        pd.testing.assert_frame_equal(
+            results.table(name)[list(written)], written, check_dtype=False
+        )
+    assert contents(folder) == before
+    monkeypatch.setattr(canvas.Sheet, "encoded", lambda self, format: b"figure")
+    assert "grad_norm_sq" in results.report().read_text()
+
+
+def test_format_1_resumes_under_its_own_defaults_and_never_under_other_rules(folder):
+    before = contents(folder)
+    with pytest.raises(gossipnet.InputError, match=r"2-scaffold.* held no model.*remove it"):
+        resume(folder, 25)
+    assert contents(folder) == before
+    for run in ("2-scaffold", "4-scaffold"):
+        (folder / f"checkpoints/{run}-trial0.checkpoint").unlink()
+    with pytest.raises(gossipnet.InputError, match=r"5-Mine.* other rules for deadlines"):
+        resume(folder, 25)
+    (folder / "checkpoints/5-Mine-trial0.checkpoint").unlink()
+
+    before = contents(folder)
+    resume(folder, 20)
+    resumed = resume(folder, 25)
+    then = {"rounds": 25, "evaluate_every": 10, "metric": "grad_norm_sq"}
+    assert_same_metrics(resumed, gossipnet.run(VARIED / "scenario.toml", "vector", set=then))
+    assert contents(folder / migration.BACKUP) == before
+
+
+def test_a_migration_that_is_cut_off_loses_nothing(folder):
+    original = gossipnet.load(folder)
+    migration.install(original.stored.source, folder)  # run.json, the last step, is still the old.
+    assert_same_metrics(gossipnet.load(folder), original)
+    assert_same_metrics(resume(folder, 13), original)
+
+
+def test_damage_in_format_1_is_named(folder):
+    trace = folder / "checkpoints/1-Mine-trial0.trace"
+    trace.write_bytes(trace.read_bytes()[:-9])
+    with pytest.raises(gossipnet.InputError, match=f"{trace} is damaged"):
+        gossipnet.load(folder).reprice({})
+    (folder / "rounds.csv").write_text("".join((folder / "rounds.csv").open().readlines()[:9]))
+    with pytest.raises(gossipnet.InputError, match=r"rounds\.csv lacks rows"):
+        gossipnet.load(folder)

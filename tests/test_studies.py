@@ -34,7 +34,7 @@ def test_run_json_has_defaults_and_derived_values():
     )
     assert record["scenario"]["network"]["latency"] == "1ms"
     assert record["points"][0]["facts"]["lambda"] == pytest.approx(lam)
-    assert (record["format"], record["status"], record["runs"][0]["status"]) == (1, "done", "done")
+    assert (record["format"], record["status"], record["runs"][0]["status"]) == (2, "done", "done")
 
 
 def test_each_run_of_a_sweep_is_that_scenario_run_alone():
@@ -225,8 +225,8 @@ def test_bad_input_is_refused_by_name_before_anything_is_written(changes, messag
 
 def test_all_points_of_a_sweep_stop_on_the_same_default_metric():
     results = small.run(sweep={"problem.l2": [0.1, 0]}, stop={"error": 1e-9})
-    assert {point["scenario"]["metric"] for point in results.info["points"]} == {"grad_norm_sq"}
-    assert results.summary().attrs == {"metric": "grad_norm_sq", "target": 1e-9}
+    assert {point["scenario"]["metric"] for point in results.info["points"]} == {"stationarity"}
+    assert results.summary().attrs == {"metric": "stationarity", "target": 1e-9}
 
 
 def test_a_preset_cut_short_and_swept_targets_are_noted():
@@ -285,5 +285,5 @@ def test_numpy_scalars_keep_their_type_through_a_checkpoint(blocks):
 
 
 def test_the_automatic_target_is_not_met_at_the_start():
-    summary = small.run(DSGD | {"step_size": 1e-3}).summary()
+    summary = small.run(DSGD | {"step_size": 2e-2}).summary()
     assert summary.loc[0, "round"] > 0

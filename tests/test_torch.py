@@ -86,8 +86,8 @@ def test_an_instance_keeps_its_weights_and_frozen_ones_stay_out_of_x():
 def test_dropout_and_buffers_leave_no_trace_in_any_order_or_thread():
     problem = network(model=stateful)
     expected = [sampled(network(model=stateful), counter) for counter in range(4)]
-    with pytest.warns(UserWarning, match="BatchNorm1d keeps its initial statistics"):
-        loss, gradient, _ = problem.objective(problem.x0[None])
+    loss, gradient, _ = problem.objective(problem.x0[None])
+    assert "BatchNorm1d keeps its initial statistics" in problem.doubt
     with ThreadPoolExecutor(2) as threads:
         found = list(threads.map(lambda counter: sampled(problem, counter), [3, 2, 1, 0] * 10))
     np.testing.assert_array_equal(found, expected[::-1] * 10)

@@ -162,7 +162,7 @@ class Block(Oracle, ABC):
             self.journal.models.append(self._host.state.x)
         else:
             self.journal.models.append(self.x0[:0] if self._context.has_server else self._state.x)
-        self.journal.recorded.append(self._recorded)
+        self.journal.recorded.append(dict(self._recorded))
 
     async def _start(self) -> State:
         if self._host:

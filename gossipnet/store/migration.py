@@ -15,7 +15,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from gossipnet import packing
+from gossipnet import packing, units
 from gossipnet.network.faults import Faults
 from gossipnet.network.meter import Meter
 from gossipnet.network.routes import Routes
@@ -157,7 +157,7 @@ def _migrate_run(old: Path, new: Path, run: RunRecord, point: PointRecord, table
     if _last_round(tables, "rounds") < covered:
         saved.obsolete = "covers rows that rounds.csv lacks"
     if point.scenario["faults"]["deadline"] and not _keeps_its_clock(new, run, saved, traces):
-        saved.obsolete = "was played under other rules for deadlines"
+        saved.obsolete = saved.obsolete or "was played under other rules for deadlines"
     files.write_record(files.checkpoint_path(new, run.run), saved, durable=False)
 
 
@@ -196,7 +196,8 @@ def _read_checkpoint(path: Path, point: PointRecord, entry: Any, tables: Tables)
         meter[part] = dict(zip(names, meter[part].reshape(-1, len(names)).T, strict=True))
     nodes = meter["nodes"]
     nodes["phase_start"] = nodes["round_start"]
-    nodes["limit"] = nodes["round_start"] + (scenario["faults"]["deadline"] or np.inf)
+    deadline = scenario["faults"]["deadline"]
+    nodes["limit"] = nodes["round_start"] + (units.seconds(deadline) if deadline else np.inf)
 
     round, status = stored["round"], stored["status"]
     evaluated_as_last = status != "spent budget" and round % scenario["evaluate_every"] > 0
