@@ -2,7 +2,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from gossipnet.agent import Agent, Condition, State, summed
-from gossipnet.algorithms.pieces.local import LocalSteps
+from gossipnet.algorithms.pieces.base import LocalSteps
 
 
 class ADMM(LocalSteps):

@@ -1,11 +1,11 @@
 import numpy as np
 
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.compression import PublicCopies
-from gossipnet.algorithms.pieces.tracking import Tracking
+from gossipnet.algorithms.pieces.base import PublicCopies
+from gossipnet.algorithms.pieces.updates import tracked
 
 
-class BEER(PublicCopies, Tracking):
+class BEER(PublicCopies):
     """Gradient tracking with compressed gossip. h and k are public copies of x and y.
 
         x <- x + gamma (W - I) h - a y;  y <- y + gamma (W - I) k + g(x) - g_prev
@@ -22,19 +22,17 @@ class BEER(PublicCopies, Tracking):
 
     async def start(self, agent: Agent) -> State:
         zero = np.zeros_like(agent.x0)
-        s = await super().start(agent)
-        return State(**vars(s), h=agent.x0, k=zero, x_pull=zero, y_pull=zero)
+        g = agent.gradient(agent.x0)
+        return State(x=agent.x0, y=g, g=g, h=agent.x0, k=zero, x_pull=zero, y_pull=zero)
 
     async def step(self, agent: Agent, s: State) -> State:
-        gamma = self.consensus_step_size
-        x = s.x + gamma * s.x_pull - self.rate(agent) * s.y
-        new = self.advance(agent, x, s.y + gamma * s.y_pull, s.g)
-        x_change, y_change = agent.compress(x - s.h), agent.compress(new.y - s.k)
-        x_mixed, y_mixed = await agent.mix(x_change, y_change)
-        return State(
-            **vars(new),
-            h=s.h + x_change.value,
-            k=s.k + y_change.value,
-            x_pull=s.x_pull + (x_mixed - x_change.value),
-            y_pull=s.y_pull + (y_mixed - y_change.value),
-        )
+        a, gamma = self.rate(agent), self.consensus_step_size
+        x = s.x + gamma * s.x_pull - a * s.y
+        g = agent.gradient(x)
+        y = tracked(s.y + gamma * s.y_pull, g, s.g)
+        dh, dk = agent.compress(x - s.h), agent.compress(y - s.k)
+        Wdh, Wdk = await agent.mix(dh, dk)
+        x_pull = s.x_pull + (Wdh - dh.value)
+        y_pull = s.y_pull + (Wdk - dk.value)
+        h, k = s.h + dh.value, s.k + dk.value
+        return State(x=x, y=y, g=g, h=h, k=k, x_pull=x_pull, y_pull=y_pull)

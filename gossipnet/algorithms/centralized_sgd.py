@@ -1,6 +1,5 @@
 from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH
-from gossipnet.algorithms.pieces.schedules import Scheduled
+from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, Scheduled
 
 
 class CentralizedSGD(Scheduled, ServerAlgorithm):

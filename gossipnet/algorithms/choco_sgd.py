@@ -1,7 +1,7 @@
 import numpy as np
 
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.compression import PublicCopies
+from gossipnet.algorithms.pieces.base import PublicCopies
 
 
 class ChocoSGD(PublicCopies):

@@ -1,10 +1,9 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import CHANGING_W, moved
-from gossipnet.algorithms.pieces.estimators import Sarah
-from gossipnet.algorithms.pieces.tracking import Tracking, tracked
+from gossipnet.algorithms.pieces.base import CHANGING_W, Scheduled, TwoBatchSizes, filled
+from gossipnet.algorithms.pieces.updates import moved, sarah, tracked
 
 
-class DGET(Sarah, Tracking):
+class DGET(TwoBatchSizes, Scheduled):
     """Tracking of a SARAH estimate v, mixing before the step.
 
         x <- W x - a y;  y <- W y + v(x) - v_prev
@@ -20,8 +19,13 @@ class DGET(Sarah, Tracking):
     tolerates = CHANGING_W
     balanced_digraphs = True
 
+    async def start(self, agent: Agent) -> State:
+        v = agent.gradient(agent.x0)
+        return State(x=agent.x0, y=v, g=v)
+
     async def step(self, agent: Agent, s: State) -> State:
-        x, y = await agent.mix(s.x, s.y)
-        x = moved(x, self.rate(agent), s.y)
-        g = self.sarah(agent, s.g, x, s.x, agent.round)
-        return State(x=x, y=tracked(y, g, s.g), g=g)
+        b, q = filled(self.small_batch_size), filled(self.refresh_every)
+        Wx, Wy = await agent.mix(s.x, s.y)
+        x = moved(Wx, self.rate(agent), s.y)
+        v = agent.gradient(x) if agent.round % q == 0 else sarah(agent, s.g, x, s.x, b)
+        return State(x=x, y=tracked(Wy, v, s.g), g=v)

@@ -1,9 +1,9 @@
 import numpy as np
 
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import FIXED_W, moved
-from gossipnet.algorithms.pieces.mixing import MultiGossip
-from gossipnet.algorithms.pieces.tracking import tracked
+from gossipnet.algorithms.pieces.base import FIXED_W, MultiGossip, filled
+from gossipnet.algorithms.pieces.mixing import extrapolate, fastmix_momentum
+from gossipnet.algorithms.pieces.updates import accumulated_gradient, moved, tracked
 
 
 class DeTAG(MultiGossip):
@@ -24,6 +24,16 @@ class DeTAG(MultiGossip):
         return State(x=agent.x0, y=zero, g=zero)
 
     async def step(self, agent: Agent, s: State) -> State:
-        g = self.accumulated_gradient(agent, s.x)
-        x, y = await self.gossip(agent, moved(s.x, self.rate(agent), s.y), s.y)
+        a, R = self.rate(agent), filled(self.gossip_rounds)
+        eta = fastmix_momentum(agent.lam) if self.accelerated else 0.0
+        g = accumulated_gradient(agent, s.x, R)
+        x = x_prev = moved(s.x, a, s.y)
+        y = y_prev = s.y
+        for _ in range(R):
+            x_next, y_next = await agent.mix(x, y)
+            if eta:
+                x_next = extrapolate(x_next, x_prev, eta)
+                y_next = extrapolate(y_next, y_prev, eta)
+            x_prev, x = x, x_next
+            y_prev, y = y, y_next
         return State(x=x, y=tracked(y, g, s.g), g=g)

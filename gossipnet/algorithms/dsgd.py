@@ -1,6 +1,5 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import LOSSY_W
-from gossipnet.algorithms.pieces.schedules import Scheduled
+from gossipnet.algorithms.pieces.base import LOSSY_W, Scheduled
 
 
 class DSGD(Scheduled):
@@ -16,4 +15,5 @@ class DSGD(Scheduled):
     balanced_digraphs = True
 
     async def step(self, agent: Agent, s: State) -> State:
-        return State(x=await agent.mix(agent.descend(s.x, self.rate(agent), 1)))
+        u = agent.descend(s.x, self.rate(agent), 1)
+        return State(x=await agent.mix(u))

@@ -1,9 +1,9 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import CHANGING_W, moved
-from gossipnet.algorithms.pieces.tracking import Tracking
+from gossipnet.algorithms.pieces.base import CHANGING_W, Scheduled
+from gossipnet.algorithms.pieces.updates import moved, tracked
 
 
-class DSGT(Tracking):
+class DSGT(Scheduled):
     """Stochastic gradient tracking, in Pu and Nedic's one-phase form.
 
         x <- W(x - a y);  y <- W y + g(x) - g_prev
@@ -16,6 +16,11 @@ class DSGT(Tracking):
     tolerates = CHANGING_W
     balanced_digraphs = True
 
+    async def start(self, agent: Agent) -> State:
+        g = agent.gradient(agent.x0)
+        return State(x=agent.x0, y=g, g=g)
+
     async def step(self, agent: Agent, s: State) -> State:
-        x, y = await agent.mix(moved(s.x, self.rate(agent), s.y), s.y)
-        return self.advance(agent, x, y, s.g)
+        x, Wy = await agent.mix(moved(s.x, self.rate(agent), s.y), s.y)
+        g = agent.gradient(x)
+        return State(x=x, y=tracked(Wy, g, s.g), g=g)

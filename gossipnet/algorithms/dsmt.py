@@ -1,6 +1,6 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import FIXED_PSD_W, filled
-from gossipnet.algorithms.pieces.mixing import Loopless, extrapolate
+from gossipnet.algorithms.pieces.base import FIXED_PSD_W, Loopless, filled
+from gossipnet.algorithms.pieces.mixing import extrapolate
 
 
 class DSMT(Loopless):
@@ -23,11 +23,11 @@ class DSMT(Loopless):
         return State(x=agent.x0, h=agent.x0, y=z, k=z, z=z)
 
     async def step(self, agent: Agent, s: State) -> State:
-        eta_w = filled(self.gossip_momentum)
+        beta, eta_w = filled(self.momentum), filled(self.gossip_momentum)
         move = self.rate(agent) * s.y
         h = s.x - move
         x = extrapolate(await agent.mix(h), s.h - move, eta_w)
-        change = (1 - filled(self.momentum)) * (agent.gradient(x) - s.z)
-        k = s.y + change
-        y = extrapolate(await agent.mix(k), s.k + change, eta_w)
-        return State(x=x, h=h, y=y, k=k, z=s.z + change)
+        e = (1 - beta) * (agent.gradient(x) - s.z)
+        k = s.y + e
+        y = extrapolate(await agent.mix(k), s.k + e, eta_w)
+        return State(x=x, h=h, y=y, k=k, z=s.z + e)

@@ -1,9 +1,12 @@
+import numpy as np
+
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import FIXED_W
-from gossipnet.algorithms.pieces.diffusion import Corrected, lazy_mix
+from gossipnet.algorithms.pieces.base import FIXED_W, Method
+from gossipnet.algorithms.pieces.mixing import lazy_mix
+from gossipnet.algorithms.pieces.updates import moved
 
 
-class ExactDiffusion(Corrected):
+class ExactDiffusion(Method):
     """Exact Diffusion, which is D2 on the matrix (I + W)/2.
 
         u = x - a g(x) - y;  x <- (u + W u)/2;  y <- y + u - x
@@ -15,7 +18,11 @@ class ExactDiffusion(Corrected):
     rowwise = True
     tolerates = FIXED_W
 
+    async def start(self, agent: Agent) -> State:
+        return State(x=agent.x0, y=np.zeros_like(agent.x0))
+
     async def step(self, agent: Agent, s: State) -> State:
-        u = self.adapt(s, agent.gradient(s.x))
+        u = moved(s.x, self.step_size, agent.gradient(s.x))
+        u -= s.y
         x = await lazy_mix(agent, u)
         return State(x=x, y=s.y + (u - x))

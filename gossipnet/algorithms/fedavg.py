@@ -1,6 +1,5 @@
 from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH
-from gossipnet.algorithms.pieces.local import TwoStepSizes
+from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, TwoStepSizes
 
 
 class FedAvg(TwoStepSizes, ServerAlgorithm):

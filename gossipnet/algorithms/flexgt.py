@@ -1,11 +1,9 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import CHANGING_W, Count
-from gossipnet.algorithms.pieces.local import LocalSteps
-from gossipnet.algorithms.pieces.mixing import fastmix
-from gossipnet.algorithms.pieces.tracking import Tracking
+from gossipnet.algorithms.pieces.base import CHANGING_W, Count, LocalSteps, Scheduled
+from gossipnet.algorithms.pieces.updates import moved, tracked
 
 
-class FlexGT(LocalSteps, Tracking):
+class FlexGT(LocalSteps, Scheduled):
     """Flexible gradient tracking: the 2023 method, not the later one with snapshots.
 
         Q steps of x <- x - a y;  y <- y + g(x) - g_prev;  then x <- W^R x;  y <- W^R y
@@ -21,7 +19,17 @@ class FlexGT(LocalSteps, Tracking):
     gossip_rounds: Count = 1
     """Phases per round (R)."""
 
+    async def start(self, agent: Agent) -> State:
+        g = agent.gradient(agent.x0)
+        return State(x=agent.x0, y=g, g=g)
+
     async def step(self, agent: Agent, s: State) -> State:
-        s = self.track_locally(agent, s, self.local_steps)
-        x, y = await fastmix(agent, self.gossip_rounds, 0.0, s.x, s.y)
-        return State(x=x, y=y, g=s.g)
+        a, Q, R = self.rate(agent), self.local_steps, self.gossip_rounds
+        x, y, g = s.x, s.y, s.g
+        for _ in range(Q):
+            x = moved(x, a, y)
+            g_prev, g = g, agent.gradient(x)
+            y = tracked(y, g, g_prev)
+        for _ in range(R):
+            x, y = await agent.mix(x, y)
+        return State(x=x, y=y, g=g)

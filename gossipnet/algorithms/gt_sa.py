@@ -1,8 +1,12 @@
-from gossipnet.algorithms.pieces.base import CHANGING_W
-from gossipnet.algorithms.pieces.tracking import TrackThenStep
+import numpy as np
+
+from gossipnet.agent import Agent, BatchSize, State
+from gossipnet.algorithms.pieces.base import CHANGING_W, MultiGossip, filled
+from gossipnet.algorithms.pieces.mixing import fastmix
+from gossipnet.algorithms.pieces.updates import moved, tracked
 
 
-class GTSA(TrackThenStep):
+class GTSA(MultiGossip):
     """ProxGT-SA without a proximal term: y <- W^R (y + g(x) - g_prev);  x <- W^R (x - a y).
 
     Every W must be doubly stochastic, and also fixed and symmetric if `accelerated`.
@@ -15,5 +19,18 @@ class GTSA(TrackThenStep):
     rowwise = True
     tolerates = CHANGING_W
 
+    batch_size: BatchSize = 32
+    """The large batch (B); under an `allocation`, its mean over agents."""
     accelerated: bool = False
     """FastMix if true, else plain powers of W."""
+
+    async def start(self, agent: Agent) -> State:
+        zero = np.zeros_like(agent.x0)
+        return State(x=agent.x0, y=zero, g=zero, x_prev=agent.x0)
+
+    async def step(self, agent: Agent, s: State) -> State:
+        a, R = self.rate(agent), filled(self.gossip_rounds)
+        g = agent.gradient(s.x)
+        y = await fastmix(agent, tracked(s.y, g, s.g), R, self.accelerated)
+        x = await fastmix(agent, moved(s.x, a, y), R, self.accelerated)
+        return State(x=x, y=y, g=g, x_prev=s.x)

@@ -1,9 +1,8 @@
 import numpy as np
 
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import CHANGING_W, moved
-from gossipnet.algorithms.pieces.local import TwoStepSizes
-from gossipnet.algorithms.pieces.tracking import tracked
+from gossipnet.algorithms.pieces.base import CHANGING_W, TwoStepSizes
+from gossipnet.algorithms.pieces.updates import moved, tracked
 
 
 class KGT(TwoStepSizes):
@@ -25,8 +24,8 @@ class KGT(TwoStepSizes):
         return State(x=agent.x0, c=np.zeros_like(agent.x0))
 
     async def step(self, agent: Agent, s: State) -> State:
-        rate = self.rate(agent)
-        progress = s.x - agent.descend(s.x, rate, self.local_steps, s.c)
-        z = progress / (self.local_steps * rate)
-        x, mixed_z = await agent.mix(moved(s.x, self.outer_step_size, progress), z)
-        return State(x=x, c=tracked(s.c, mixed_z, z))
+        a, Q = self.rate(agent), self.local_steps
+        progress = s.x - agent.descend(s.x, a, Q, s.c)
+        z = progress / (Q * a)
+        x, Wz = await agent.mix(moved(s.x, self.outer_step_size, progress), z)
+        return State(x=x, c=tracked(s.c, Wz, z))

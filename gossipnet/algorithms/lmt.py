@@ -1,21 +1,17 @@
 import numpy as np
 
-from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import FIXED_PSD_W, filled
-from gossipnet.algorithms.pieces.blend import blend
-from gossipnet.algorithms.pieces.local import TwoStepSizes
-from gossipnet.algorithms.pieces.mixing import Loopless
+from gossipnet.agent import Agent, Array, State
+from gossipnet.algorithms.pieces.base import FIXED_PSD_W, Loopless, TwoStepSizes, filled
+from gossipnet.algorithms.pieces.fusion import fused
 
 
 class LMT(Loopless, TwoStepSizes):
-    """Local Momentum Tracking (Algorithm 1), in one phase of two vectors.
+    """Local Momentum Tracking. Line numbers are those of the paper's Algorithm 1.
 
-        u = Q steps of u <- u - a (g(u) + c), from x
-        z <- beta z + (1 - beta)((x - u)/(Q a) - c);  y = z + c
-        c <- c - y + (1 + eta_w) W y - eta_w (z + c_prev)
-        h = x - Q s a y;  x <- (1 + eta_w) W h - eta_w (h_prev - Q s a y)
-
-    a is `step_size` and s `outer_step_size`. W must be fixed, symmetric and positive semidefinite.
+    It departs from the listing in order only: x_half of line 13 is formed before line 12, so that
+    it travels with y in one phase. eta_a is `step_size`, which a schedule may lower, and eta_s is
+    `outer_step_size`. The state's h is the paper's x^(l). W must be fixed, symmetric and positive
+    semidefinite.
     """
 
     paper = (
@@ -27,18 +23,40 @@ class LMT(Loopless, TwoStepSizes):
 
     async def start(self, agent: Agent) -> State:
         zero = np.zeros_like(agent.x0)
-        return State(x=agent.x0, h=agent.x0, z=zero, c=zero, c_prev=zero)
+        return State(x=agent.x0, h=agent.x0, z=zero, c=zero, c_prev=zero)  # line 1
 
     async def step(self, agent: Agent, s: State) -> State:
+        Q, eta_a, eta_s = self.local_steps, self.rate(agent), self.outer_step_size
         beta, eta_w = filled(self.momentum), filled(self.gossip_momentum)
-        rate = self.rate(agent)
-        span = self.local_steps * rate
-        move, fresh = span * self.outer_step_size, (1 - beta) / span
 
-        u = agent.descend(s.x, rate, self.local_steps, s.c)
-        y = blend((fresh, -fresh, beta, beta), s.x, u, s.z, s.c)
-        z, h = y - s.c, blend((1, -move), s.x, y)
-        mixed_y, mixed_h = await agent.mix(y, h)
-        x = blend((1 + eta_w, -eta_w, eta_w * move), mixed_h, s.h, y)
-        c = blend((1 + eta_w, -1 - eta_w, -eta_w), mixed_y, z, s.c_prev)
-        return State(x=x, h=h, z=z, c=c, c_prev=s.c)
+        x_Q = agent.descend(s.x, eta_a, Q, s.c)  # lines 4 to 8
+        z, y, x_half = before_gossip(s.x, x_Q, s.z, s.c, Q, eta_a, eta_s, beta)
+        Wy, Wx_half = await agent.mix(y, x_half)  # the sums over j in lines 12 and 14
+        c = next_correction(s.c, s.c_prev, z, y, Wy, eta_w)
+        x = next_model(Wx_half, s.h, y, Q, eta_a, eta_s, eta_w)
+        return State(x=x, h=x_half, z=z, c=c, c_prev=s.c)  # line 14: x^(l) = x_half
+
+
+@fused
+def before_gossip(
+    x: Array, x_Q: Array, z: Array, c: Array, Q: int, eta_a: float, eta_s: float, beta: float
+) -> tuple[Array, Array, Array]:
+    r = (x - x_Q) / (eta_a * Q) - c  # line 9
+    z = beta * z + (1 - beta) * r  # line 10
+    y = z + c  # line 11
+    x_half = x - Q * eta_s * eta_a * y  # line 13
+    return z, y, x_half
+
+
+@fused
+def next_correction(c: Array, c_prev: Array, z: Array, y: Array, Wy: Array, eta_w: float) -> Array:
+    y_l = z + c_prev  # line 11
+    return c - y + (1 + eta_w) * Wy - eta_w * y_l  # line 12
+
+
+@fused
+def next_model(
+    Wx_half: Array, x_l: Array, y: Array, Q: int, eta_a: float, eta_s: float, eta_w: float
+) -> Array:
+    x_half_l = x_l - Q * eta_s * eta_a * y  # line 13
+    return (1 + eta_w) * Wx_half - eta_w * x_half_l  # line 14

@@ -1,7 +1,5 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import LOSSY_W
-from gossipnet.algorithms.pieces.local import LocalSteps
-from gossipnet.algorithms.pieces.schedules import Scheduled
+from gossipnet.algorithms.pieces.base import LOSSY_W, LocalSteps, Scheduled
 
 
 class LocalDSGD(LocalSteps, Scheduled):
@@ -16,4 +14,5 @@ class LocalDSGD(LocalSteps, Scheduled):
     balanced_digraphs = True
 
     async def step(self, agent: Agent, s: State) -> State:
-        return State(x=await agent.mix(agent.descend(s.x, self.rate(agent), self.local_steps)))
+        u = agent.descend(s.x, self.rate(agent), self.local_steps)
+        return State(x=await agent.mix(u))

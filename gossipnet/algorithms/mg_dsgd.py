@@ -1,6 +1,7 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import FIXED_W, moved
-from gossipnet.algorithms.pieces.mixing import MultiGossip
+from gossipnet.algorithms.pieces.base import FIXED_W, MultiGossip, filled
+from gossipnet.algorithms.pieces.mixing import fastmix
+from gossipnet.algorithms.pieces.updates import accumulated_gradient, moved
 
 
 class MGDSGD(MultiGossip):
@@ -17,6 +18,7 @@ class MGDSGD(MultiGossip):
     tolerates = FIXED_W
 
     async def step(self, agent: Agent, s: State) -> State:
-        g = self.accumulated_gradient(agent, s.x)
-        (x,) = await self.gossip(agent, moved(s.x, self.rate(agent), g))
+        a, R = self.rate(agent), filled(self.gossip_rounds)
+        g = accumulated_gradient(agent, s.x, R)
+        x = await fastmix(agent, moved(s.x, a, g), R, self.accelerated)
         return State(x=x)

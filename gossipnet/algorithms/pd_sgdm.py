@@ -1,9 +1,8 @@
 import numpy as np
 
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import LOSSY_W, Momentum, moved
-from gossipnet.algorithms.pieces.local import LocalSteps
-from gossipnet.algorithms.pieces.schedules import Scheduled
+from gossipnet.algorithms.pieces.base import LOSSY_W, LocalSteps, Momentum, Scheduled
+from gossipnet.algorithms.pieces.updates import moved
 
 
 class PDSGDM(LocalSteps, Scheduled):
@@ -26,9 +25,10 @@ class PDSGDM(LocalSteps, Scheduled):
         return State(x=agent.x0, m=np.zeros_like(agent.x0))
 
     async def step(self, agent: Agent, s: State) -> State:
-        x, m, rate = s.x, s.m, self.rate(agent)
-        for _ in range(self.local_steps):
-            m = self.momentum * m
+        a, beta, Q = self.rate(agent), self.momentum, self.local_steps
+        x, m = s.x, s.m
+        for _ in range(Q):
+            m = beta * m
             m += agent.gradient(x)
-            x = moved(x, rate, m)
+            x = moved(x, a, m)
         return State(x=await agent.mix(x), m=m)

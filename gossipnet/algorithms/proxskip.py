@@ -1,9 +1,12 @@
+import numpy as np
+
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import FIXED_W, Fraction
-from gossipnet.algorithms.pieces.diffusion import Corrected, lazy_mix
+from gossipnet.algorithms.pieces.base import FIXED_W, Fraction, Method
+from gossipnet.algorithms.pieces.mixing import lazy_mix
+from gossipnet.algorithms.pieces.updates import moved
 
 
-class ProxSkip(Corrected):
+class ProxSkip(Method):
     """Decentralized ProxSkip (Scaffnew) on the matrix (I + W)/2.
 
         u = x - a g(x) - y
@@ -23,9 +26,14 @@ class ProxSkip(Corrected):
     gossip_probability: Fraction = 0.2
     """p, the chance that a round communicates."""
 
+    async def start(self, agent: Agent) -> State:
+        return State(x=agent.x0, y=np.zeros_like(agent.x0))
+
     async def step(self, agent: Agent, s: State) -> State:
-        u = self.adapt(s, agent.gradient(s.x))
-        if agent.common_uniform() >= self.gossip_probability:
+        p = self.gossip_probability
+        u = moved(s.x, self.step_size, agent.gradient(s.x))
+        u -= s.y
+        if agent.common_uniform() >= p:
             return State(x=u, y=s.y)
         x = await lazy_mix(agent, u)
-        return State(x=x, y=s.y + self.gossip_probability * (u - x))
+        return State(x=x, y=s.y + p * (u - x))

@@ -1,8 +1,7 @@
 import numpy as np
 
 from gossipnet.agent import Agent, GraphFacts, State
-from gossipnet.algorithms.pieces.base import LOSSY_W, Momentum
-from gossipnet.algorithms.pieces.schedules import Scheduled
+from gossipnet.algorithms.pieces.base import LOSSY_W, Momentum, Scheduled
 
 
 class QGDSGDm(Scheduled):
@@ -38,6 +37,7 @@ class QGDSGDm(Scheduled):
         return State(x=agent.x0, m=np.zeros_like(agent.x0))
 
     async def step(self, agent: Agent, s: State) -> State:
-        rate, mu = self.rate(agent), self.buffer_momentum
-        x = await agent.mix(agent.descend(s.x, rate, 1, self.momentum * s.m))
-        return State(x=x, m=mu * s.m + (1 - mu) / rate * (s.x - x))
+        a, beta, mu = self.rate(agent), self.momentum, self.buffer_momentum
+        u = agent.descend(s.x, a, 1, beta * s.m)
+        x = await agent.mix(u)
+        return State(x=x, m=mu * s.m + (1 - mu) / a * (s.x - x))

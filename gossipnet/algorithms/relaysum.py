@@ -1,7 +1,7 @@
 import numpy as np
 
 from gossipnet.agent import Agent, Condition, State
-from gossipnet.algorithms.pieces.schedules import Scheduled
+from gossipnet.algorithms.pieces.base import Scheduled
 
 
 class RelaySum(Scheduled):

@@ -1,8 +1,7 @@
 import numpy as np
 
 from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH
-from gossipnet.algorithms.pieces.local import TwoStepSizes
+from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, TwoStepSizes
 
 
 class SCAFFOLD(TwoStepSizes, ServerAlgorithm):

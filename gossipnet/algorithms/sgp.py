@@ -1,9 +1,9 @@
 import numpy as np
 
 from gossipnet.agent import Agent, GraphFacts, State, pushed
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, moved
-from gossipnet.algorithms.pieces.push_sum import objection_to_gaps
-from gossipnet.algorithms.pieces.schedules import Scheduled
+from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, Scheduled
+from gossipnet.algorithms.pieces.mixing import objection_to_gaps
+from gossipnet.algorithms.pieces.updates import moved
 
 
 class SGP(Scheduled):

@@ -1,1 +1,1 @@
-"""What several methods share: fields, schedules, gossip, tracking and gradient estimators."""
+"""What several methods share: fields in `base`, and plain functions in the other modules."""

@@ -1,17 +1,12 @@
-"""Accelerated and repeated gossip."""
+"""Accelerated and repeated gossip, and the graphs on which gossip fails."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from gossipnet.agent import Agent, Array, Condition, GraphFacts
-from gossipnet.algorithms.pieces.base import Count, Momentum, filled
-from gossipnet.algorithms.pieces.blend import blend
-from gossipnet.algorithms.pieces.schedules import Scheduled
+from gossipnet.agent import Agent, Array, GraphFacts
+from gossipnet.algorithms.pieces.fusion import fused
 
 MOST_DEFAULT_ROUNDS = 1000
+LONGEST_GAP = 6
 
 
 def loopless_momentum(lam: float) -> float:
@@ -22,6 +17,27 @@ def loopless_momentum(lam: float) -> float:
 def fastmix_momentum(lam: float) -> float:
     """(1 - r)/(1 + r) with r = sqrt(1 - lam^2)."""
     return 2 * loopless_momentum(lam) - 1
+
+
+@fused
+def extrapolate(mixed: Array, previous: Array, eta: float) -> Array:
+    return (1 + eta) * mixed - eta * previous
+
+
+async def fastmix(agent: Agent, z: Array, R: int, accelerated: bool) -> Array:
+    """FastMix, Algorithm 2 of D-NSS's paper, in R phases. Not `accelerated`, it is W^R z."""
+    eta = fastmix_momentum(agent.lam) if accelerated else 0.0
+    z_prev = z
+    for _ in range(R):  # line 1
+        Wz = await agent.mix(z)
+        z_next = extrapolate(Wz, z_prev, eta) if eta else Wz  # line 2
+        z_prev, z = z, z_next
+    return z
+
+
+async def lazy_mix(agent: Agent, value: Array) -> Array:
+    """(I + W)/2 times the value. That matrix is positive semidefinite whatever W is."""
+    return (value + await agent.mix(value)) / 2
 
 
 def halving_rounds(lam: float, accelerated: bool) -> int:
@@ -35,79 +51,21 @@ def halving_rounds(lam: float, accelerated: bool) -> int:
     return MOST_DEFAULT_ROUNDS
 
 
-def extrapolate(mixed: Array, previous: Array, momentum: float) -> Array:
-    """(1 + momentum) mixed - momentum previous."""
-    return blend((1 + momentum, -momentum), mixed, np.ascontiguousarray(previous, mixed.dtype))
+def fastmix_diverges(graph: GraphFacts, rounds: int) -> bool:
+    """Too few rounds magnify what a negative eigenvalue leaves of a disagreement."""
+    eta = fastmix_momentum(graph.lam)
+    z = z_prev = 1.0
+    for _ in range(min(rounds, MOST_DEFAULT_ROUNDS)):
+        z_next = (1 + eta) * graph.smallest_eigenvalue * z - eta * z_prev
+        z_prev, z = z, z_next
+    return graph.smallest_eigenvalue < 0 and abs(z) >= 1
 
 
-async def fastmix(agent: Agent, rounds: int, momentum: float, *values: Array) -> Sequence[Array]:
-    """`rounds` phases of z <- (1 + momentum) W z - momentum z_prev, on all values together."""
-    current: Sequence[Array] = values
-    previous = current
-    for _ in range(rounds):
-        received = await agent.mix(*current)
-        mixed = received if len(values) > 1 else [received]
-        if momentum:
-            mixed = [extrapolate(*pair, momentum) for pair in zip(mixed, previous, strict=True)]
-        current, previous = mixed, current
-    return current
-
-
-class MultiGossip(Scheduled):
-    """A method that gossips several times over wherever others mix once."""
-
-    gossip_rounds: Count | None = None
-    """Phases per gossip (R): by default the fewest that are sure to halve the disagreement."""
-    accelerated: bool = True
-    """FastMix if true, else plain powers of W."""
-
-    def derived(self, n: int, lam: float, rounds: int) -> dict[str, Any]:
-        enough = halving_rounds(lam, self.accelerated)
-        return super().derived(n, lam, rounds) | self.unset(gossip_rounds=enough)
-
-    def tolerated(self) -> frozenset[Condition]:
-        """FastMix's momentum is made for one symmetric W, and can diverge under others."""
-        unsafe = {Condition.CHANGING, Condition.DIRECTED, Condition.ONE_WAY}
-        return self.tolerates - unsafe if self.accelerated else self.tolerates
-
-    def objection(self, graph: GraphFacts) -> str | None:
-        """Too few rounds of FastMix magnify what a negative eigenvalue leaves of a disagreement."""
-        momentum = fastmix_momentum(graph.lam) if self.accelerated else 0.0
-        left = previous = 1.0
-        for _ in range(min(filled(self.gossip_rounds), MOST_DEFAULT_ROUNDS)):
-            left, previous = (
-                (1 + momentum) * graph.smallest_eigenvalue * left - momentum * previous,
-                left,
-            )
-        if abs(left) < 1 or graph.smallest_eigenvalue >= 0 or not self.accelerated:
-            return None
-        return (
-            f"diverges with gossip_rounds = {self.gossip_rounds} where W has the eigenvalue "
-            f'{graph.smallest_eigenvalue:.2g}; take more, or weights = "lazy-metropolis"'
-        )
-
-    async def gossip(self, agent: Agent, *values: Array) -> Sequence[Array]:
-        momentum = fastmix_momentum(agent.lam) if self.accelerated else 0.0
-        return await fastmix(agent, filled(self.gossip_rounds), momentum, *values)
-
-    def accumulated_gradient(self, agent: Agent, x: Array) -> Array:
-        """The mean of one minibatch gradient per gossip round, drawn as one sample."""
-        sizes = agent.batch_sizes
-        sizes = np.where(sizes < 0, sizes, sizes * filled(self.gossip_rounds))
-        return agent.gradient(x, agent.sample(sizes))
-
-
-class Loopless(Scheduled):
-    """A method whose gossip carries momentum from one round to the next."""
-
-    tunable = ("momentum",)
-
-    momentum: Momentum | None = None
-    """beta, the weight of the past in the gradient average: sqrt(eta_w) of the graph by default."""
-    gossip_momentum: Momentum | None = None
-    """eta_w: 1/(1 + sqrt(1 - lambda^2)) by default. 0 turns the acceleration off."""
-
-    def derived(self, n: int, lam: float, rounds: int) -> dict[str, Any]:
-        eta_w = loopless_momentum(min(lam, 1 - 1e-12))
-        defaults = self.unset(momentum=math.sqrt(eta_w), gossip_momentum=eta_w)
-        return super().derived(n, lam, rounds) | defaults
+def objection_to_gaps(graph: GraphFacts) -> str | None:
+    """An agent that hears nobody gives away half of its weight a round, and divides by the rest."""
+    if not graph.directed or graph.longest_gap <= LONGEST_GAP:
+        return None
+    return (
+        f"overflows on a directed graph whose faults can silence a link for over {LONGEST_GAP} "
+        "rounds, because an agent that hears nobody gives all its weight away"
+    )
