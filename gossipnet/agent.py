@@ -190,6 +190,14 @@ class Sampling(NamedTuple):
     sigmas: str
 
 
+class Workload(NamedTuple):
+    """Roughly what one agent does in a round."""
+
+    batch_size: BatchSize
+    gradients: int
+    phases: int
+
+
 Allocation = Literal["uniform", "node-specific", "variance-proportional", "time-aware"]
 
 
@@ -241,6 +249,15 @@ class Algorithm(Table):
             None if taken else self.epsilon,
             "injected" if str(self.sigmas) == "injected" else "probed",
         )
+
+    def workload(self) -> Workload:
+        """By this a runtime chooses its threads and workers. It never changes a run's numbers."""
+
+        def count(field: str) -> int:
+            value = getattr(self, field, None)
+            return value if isinstance(value, int) else 1
+
+        return Workload(self.batch_size, count("local_steps"), count("gossip_rounds"))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.__private_attributes__:

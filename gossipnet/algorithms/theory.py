@@ -30,7 +30,7 @@ class Constants:
     sigmas: Array
     """Each agent's standard deviation of a single-row gradient, shape (n,)."""
     smoothness: float
-    """L. D-NSS needs it of f alone, and LMT of every f_i."""
+    """L, of f or of every f_i: see `Theorem`."""
     mean_squared_smoothness: float
     initial_gap: float
     """Delta = f(x0) - inf f, or a bound on it."""
@@ -51,6 +51,12 @@ class Preset(NamedTuple):
     """The terms of the theorem's bounds, by label."""
 
 
+class Theorem(NamedTuple):
+    derive: Callable[[Constants, float], Preset]
+    smoothness_of_each_agent: bool
+    """True if its L must hold for every f_i, and not for f alone."""
+
+
 class SigmaMeans(NamedTuple):
     arithmetic: float
     quadratic: float
@@ -63,18 +69,23 @@ def sigma_means(sigmas: ArrayLike) -> SigmaMeans:
     return SigmaMeans(*(float(np.mean(values**p) ** (1 / p)) for p in (1, 2, 2 / 3)))
 
 
-def preset(name: str, preset_name: str, constants: Constants, epsilon: float) -> Preset:
-    """A method's settings for E|grad f|^2 <= epsilon^2 ("theory-pl": E f - f* <= epsilon)."""
+def find_theorem(name: str, preset_name: str) -> Theorem:
     if name not in PRESETS:
         raise InputError(f"{name!r} has no preset; these have: {', '.join(PRESETS)}")
     if preset_name not in PRESETS[name]:
         raise InputError(unknown(f"preset of {name}", preset_name, PRESETS[name]))
+    return PRESETS[name][preset_name]
+
+
+def preset(name: str, preset_name: str, constants: Constants, epsilon: float) -> Preset:
+    """A method's settings for E|grad f|^2 <= epsilon^2 ("theory-pl": E f - f* <= epsilon)."""
+    theorem = find_theorem(name, preset_name)
     _positive("epsilon", epsilon)
     _positive("the spectral gap", 1 - constants.lam)
     _positive("initial_gap", constants.initial_gap)
     _positive("smoothness", constants.smoothness)
     try:
-        return PRESETS[name][preset_name](constants, epsilon)
+        return theorem.derive(constants, epsilon)
     except (OverflowError, ZeroDivisionError):
         raise InputError(f"the preset's formulas overflow at epsilon = {epsilon:g}") from None
 
@@ -133,7 +144,8 @@ def _d_nss_vr(c: Constants, epsilon: float) -> Preset:
     expected_rows = parameters["small_batch_size"] * parameters["update_probability"]
     first = 1 + 16 * c.n * _first_estimates_sq(c, sizes) / (rounds * epsilon**2)
     later = 1344 * max(1 / expected_rows, 1) * c.n**2
-    means, root_gap = sigma_means(c.sigmas), math.sqrt(1 - c.lam)
+    means = sigma_means(c.sigmas)
+    root_gap = math.sqrt(1 - c.lam)
     noise = means.arithmetic / epsilon
     terms = {
         "samples: Delta L sigma_AM / epsilon^3": work * noise,
@@ -157,7 +169,11 @@ def _lmt_preset(c: Constants, steps: int, beta: float, plan: StepSizeRule, targe
     low, high = 0, MOST_ROUNDS
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if sum(plan(middle)[2].values()) <= target else (middle, high)
+        _, _, terms = plan(middle)
+        if sum(terms.values()) <= target:
+            high = middle
+        else:
+            low = middle
     local, outer, terms = plan(c.rounds or high)
     parameters = {
         "step_size": local,
@@ -204,7 +220,8 @@ def _lmt_pl(c: Constants, epsilon: float) -> Preset:
     epsilon/2. The cap on eta_a has L, as in the proof, where the statement has mu.
     """
     L, delta, variance, beta = _lmt_symbols(c)
-    mu, gap = _positive("strong_convexity", c.strong_convexity), 1 - c.lam
+    mu = _positive("strong_convexity", c.strong_convexity)
+    gap = 1 - c.lam
     noise = variance / (mu * epsilon * max(1, math.log(1 / epsilon)))
     Q = max(1, math.ceil((math.sqrt(gap) / c.n + gap) * noise))
     outer = (1 - beta) / math.sqrt(15 * C0)
@@ -213,7 +230,8 @@ def _lmt_pl(c: Constants, epsilon: float) -> Preset:
 
     def plan(T: int) -> tuple[float, float, dict[str, float]]:
         local = min(1 / (15 * math.sqrt(2 * C1) * Q * L), decay / (outer * Q * mu * T))
-        eta, drift = local * outer * Q, (local * L) ** 2 * Q * variance
+        eta = local * outer * Q
+        drift = (local * L) ** 2 * Q * variance
         # The Lyapunov function at round 0, bounded as in the first terms of (37).
         l0 = delta + eta * (c.gradient_norms_sq / (c.n * (1 - beta)) + 168 * drift * (1 - beta))
         terms = {
@@ -228,8 +246,11 @@ def _lmt_pl(c: Constants, epsilon: float) -> Preset:
     return _lmt_preset(c, Q, beta, plan, epsilon)
 
 
-PRESETS: dict[str, dict[str, Callable[[Constants, float], Preset]]] = {
-    "d-nss": {"theory": _d_nss},
-    "d-nss-vr": {"theory": _d_nss_vr},
-    "lmt": {"theory": _lmt, "theory-pl": _lmt_pl},
+PRESETS = {
+    "d-nss": {"theory": Theorem(_d_nss, smoothness_of_each_agent=False)},
+    "d-nss-vr": {"theory": Theorem(_d_nss_vr, smoothness_of_each_agent=False)},
+    "lmt": {
+        "theory": Theorem(_lmt, smoothness_of_each_agent=True),
+        "theory-pl": Theorem(_lmt_pl, smoothness_of_each_agent=True),
+    },
 }

@@ -95,12 +95,11 @@ def gradient_seconds(setting: Setting, job: Job) -> float:
     if "rows" not in setting.problem:
         return 2e-5
     rows = Shards(*setting.problem["rows"])
-    batch = job.fields["batch_size"]
-    batch = len(rows.labels) / setting.n if batch == "full" else batch
+    work = job.build_algorithm().workload()
+    batch = len(rows.labels) / setting.n if work.batch_size == "full" else work.batch_size
     call = 3e-4 if setting.problem["kind"] == "custom" else 3e-10 * rows.width
     row = 4e-8 + 5e-10 * len(rows.values) / len(rows.labels)
-    steps = job.fields.get("local_steps")
-    return (steps if isinstance(steps, int) else 1) * (call + batch * row)
+    return work.gradients * (call + batch * row)
 
 
 class Span(NamedTuple):

@@ -321,7 +321,8 @@ def _variant_for(rounds: int, point: Point, label: str, entry: Plain) -> Variant
     if _has_preset(method, entry):
         if not isinstance(epsilon := given.pop("epsilon", None), int | float):
             raise InputError("a preset needs epsilon, the accuracy wanted")
-        constants = point.estimates.constants(reference == "lmt", rounds or None)
+        theorem = theory.find_theorem(reference, str(entry["preset"]))
+        constants = point.estimates.constants(theorem.smoothness_of_each_agent, rounds or None)
         preset = theory.preset(reference, str(entry["preset"]), constants, epsilon)
         given = preset.parameters | given
     given |= method.parse(given).derived(topology.n, topology.lam, rounds)

@@ -34,8 +34,7 @@ def fastest_worker_count(setting: Setting, job: Job, rounds: int) -> int:
     """More processes share the work, but must start, and messages between them cost more."""
     width = Shards(*setting.problem["rows"]).width if "rows" in setting.problem else 0
     graph = setting.topology.backbone
-    phases = job.fields.get("gossip_rounds")
-    phases = phases if isinstance(phases, int) else 1
+    phases = job.build_algorithm().workload().phases
     messages = len(setting.topology.graph(0).senders) - setting.n
     gossip = setting.n * (4e-6 + 5e-9 * width) + messages * (1e-6 + 1e-9 * width)
     computing = setting.n * gradient_seconds(setting, job)
