@@ -8,10 +8,9 @@ from gossipnet.algorithms.pieces.fusion import fused
 class LMT(Loopless, TwoStepSizes):
     """Local Momentum Tracking. Line numbers are those of the paper's Algorithm 1.
 
-    It departs from the listing in order only: x_half of line 13 is formed before line 12, so that
-    it travels with y in one phase. eta_a is `step_size`, which a schedule may lower, and eta_s is
-    `outer_step_size`. The state's h is the paper's x^(l). W must be fixed, symmetric and positive
-    semidefinite.
+    eta_a is `step_size`, eta_s is `outer_step_size`, and the state's h is x^(l). Departures: x_half
+    of line 13 is formed before line 12, so that it travels with y in one phase, and a schedule may
+    lower eta_a. W must be fixed, symmetric and positive semidefinite.
     """
 
     paper = (
@@ -32,8 +31,7 @@ class LMT(Loopless, TwoStepSizes):
         x_Q = agent.descend(s.x, eta_a, Q, s.c)  # lines 4 to 8
         z, y, x_half = before_gossip(s.x, x_Q, s.z, s.c, Q, eta_a, eta_s, beta)
         Wy, Wx_half = await agent.mix(y, x_half)  # the sums over j in lines 12 and 14
-        c = next_correction(s.c, s.c_prev, z, y, Wy, eta_w)
-        x = next_model(Wx_half, s.h, y, Q, eta_a, eta_s, eta_w)
+        c, x = after_gossip(s.h, s.c, s.c_prev, z, y, Wy, Wx_half, Q, eta_a, eta_s, eta_w)
         return State(x=x, h=x_half, z=z, c=c, c_prev=s.c)  # line 14: x^(l) = x_half
 
 
@@ -49,14 +47,21 @@ def before_gossip(
 
 
 @fused
-def next_correction(c: Array, c_prev: Array, z: Array, y: Array, Wy: Array, eta_w: float) -> Array:
+def after_gossip(
+    x_l: Array,
+    c: Array,
+    c_prev: Array,
+    z: Array,
+    y: Array,
+    Wy: Array,
+    Wx_half: Array,
+    Q: int,
+    eta_a: float,
+    eta_s: float,
+    eta_w: float,
+) -> tuple[Array, Array]:
     y_l = z + c_prev  # line 11
-    return c - y + (1 + eta_w) * Wy - eta_w * y_l  # line 12
-
-
-@fused
-def next_model(
-    Wx_half: Array, x_l: Array, y: Array, Q: int, eta_a: float, eta_s: float, eta_w: float
-) -> Array:
+    c = c - y + (1 + eta_w) * Wy - eta_w * y_l  # line 12
     x_half_l = x_l - Q * eta_s * eta_a * y  # line 13
-    return (1 + eta_w) * Wx_half - eta_w * x_half_l  # line 14
+    x = (1 + eta_w) * Wx_half - eta_w * x_half_l  # line 14
+    return c, x

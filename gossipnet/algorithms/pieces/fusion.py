@@ -23,7 +23,7 @@ def fused(formula: Formula) -> Formula:
     """Apply `formula` entry by entry, in float64, and store the results in the arrays' own type.
 
     Its annotations give its form: arrays first, then numbers, to an array or a tuple of them.
-    Nothing checks that the arrays have the same shape (k, d).
+    Nothing checks that the arrays are alike and C-contiguous, as those from an `Agent` are.
     """
     *parameters, returned = formula.__annotations__.values()
     inputs = parameters.count(Array)
@@ -60,9 +60,10 @@ def fused(formula: Formula) -> Formula:
     @functools.wraps(formula)
     def apply(*arguments: Any) -> Any:
         shape, dtype = arguments[0].shape, arguments[0].dtype
-        arrays = tuple([np.ascontiguousarray(array, dtype) for array in arguments[:inputs]])
-        results = tuple([np.empty(shape, dtype) for _ in range(outputs)])
-        kernel(dtype)(results, arrays, arguments[inputs:])
+        results: tuple[Array, ...] = ()
+        for _ in range(outputs):
+            results += (np.empty(shape, dtype),)
+        kernel(dtype)(results, arguments[:inputs], arguments[inputs:])
         return results if returns_tuple else results[0]
 
     return cast(Formula, apply)
