@@ -23,6 +23,8 @@ import numpy as np
 from gossipnet.errors import InputError, unknown
 
 HANDED: dict[str, Any] = {}
+FILE_MODULE = "gossipnet_user_"
+"""How the name of a "file.py:Name" reference's module begins."""
 _IN_FILE = re.compile(r"(.+\.py):(\w+)")
 _TOKEN = "object:"
 _REFERENCE = "$reference"
@@ -44,6 +46,11 @@ def name_of(thing: Any) -> str:
     if isinstance(thing, str):
         return in_file[2] if (in_file := _IN_FILE.fullmatch(thing)) else thing
     return getattr(thing, "__name__", type(thing).__name__)
+
+
+def file_of(reference: str) -> Path | None:
+    in_file = _IN_FILE.fullmatch(reference)
+    return Path(in_file[1]) if in_file else None
 
 
 def resolve(reference: str, kind: str = "object", built_in: Mapping[str, Any] = {}) -> Any:
@@ -90,7 +97,7 @@ def _import_file(path: Path) -> Any:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     # Named by content, so that an edited file is read again in a long-lived interpreter.
-    name = f"gossipnet_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    name = f"{FILE_MODULE}{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
@@ -128,31 +135,33 @@ def revive_code(compiled: bytes, lines: list[str]) -> Any:
     return code
 
 
-def _substitute(value: Any, replace: Callable[[str], Any]) -> Any:
+def replaced(value: Any, replace: Callable[[str], Any]) -> Any:
+    """A `portable` value with `replace(reference)` for each of its references."""
     if isinstance(value, dict):
         if _REFERENCE in value:
             return replace(value[_REFERENCE])
-        return {key: _substitute(item, replace) for key, item in value.items()}
-    return [_substitute(item, replace) for item in value] if isinstance(value, list) else value
+        return {key: replaced(item, replace) for key, item in value.items()}
+    return [replaced(item, replace) for item in value] if isinstance(value, list) else value
 
 
 def restored(value: Any) -> Any:
     """The inverse of `portable`."""
-    return _substitute(value, resolve)
+    return replaced(value, resolve)
 
 
 def references_in(value: Any) -> set[str]:
     found: set[str] = set()
-    _substitute(value, found.add)
+    replaced(value, found.add)
     return found
 
 
 def described(value: Any) -> Any:
     """A `portable` value for the record, each reference as a name and a digest of its code."""
-    return _substitute(value, describe)
+    return replaced(value, describe)
 
 
 def describe(reference: str) -> str:
+    """Stored folders hold this text, so it must stay as it is. fingerprint.py notices more."""
     if in_file := _IN_FILE.fullmatch(reference):
         name, code = f"{Path(in_file[1]).name}:{in_file[2]}", Path(in_file[1]).read_bytes()
     elif reference in HANDED:

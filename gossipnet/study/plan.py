@@ -17,8 +17,10 @@ from gossipnet.agent import Algorithm
 from gossipnet.algorithms import METHODS, theory
 from gossipnet.algorithms.allocation import needs_probe
 from gossipnet.errors import InputError, RunError, unknown
+from gossipnet.fingerprint import Fingerprints
 from gossipnet.limits import MAX_FRAME_BYTES, MAX_RUNS, require_memory
 from gossipnet.network.codecs import CODECS, Codec
+from gossipnet.problems import LOSS_CLASSES
 from gossipnet.problems.base import Plain
 from gossipnet.runtime.spec import Job, find_class
 from gossipnet.store.records import PointRecord, RunRecord
@@ -43,6 +45,7 @@ class Point:
     scenario: Scenario
     table: ScenarioTable
     world: World
+    fingerprints: Fingerprints
     variants: list["Variant"] = field(default_factory=list)
     default_metric: str = ""
 
@@ -76,7 +79,18 @@ class Point:
             if v.preset and rounds is not None and v.preset.rounds > rounds
         ]
         facts = self.world.facts | {"smoothness": self.smoothness}
-        return PointRecord(values=self.values, scenario=scenario, facts=facts, notes=notes)
+        return PointRecord(
+            values=self.values, scenario=scenario, facts=facts, notes=notes, code=self._code()
+        )
+
+    def _code(self) -> dict[str, str]:
+        jobs, problem = [variant.job for variant in self.variants], self.world.setting.problem
+        classes = [("algorithm", job.method) for job in jobs if job.method not in METHODS]
+        classes += [("codec", job.codec) for job in jobs if job.codec and job.codec not in CODECS]
+        if problem["kind"] == "custom" and problem["settings"]["loss"] not in LOSS_CLASSES:
+            classes.append(("loss", problem["settings"]["loss"]))
+        fields = [table for job in jobs for table in (job.fields, job.codec_fields)]
+        return self.fingerprints.of(classes, [*fields, problem["settings"].get("options", {})])
 
     def chosen_keys(self) -> set[str]:
         """The keys of the record that are not at their defaults."""
@@ -186,7 +200,7 @@ def blaming(place: str) -> Iterator[None]:
 
 def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
     builder = builder or WorldBuilder()
-    points, runs = [], []
+    points, runs, fingerprints = [], [], Fingerprints(scenario.folder)
     with blaming(scenario.origin):
         swept = scenario.points()
         tables = [point.scenario.table() for point in swept]
@@ -195,9 +209,8 @@ def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
             raise InputError(f"the scenario has more than {MAX_RUNS:,} runs")
         for number, (values, _, one) in enumerate(swept):
             with blaming("".join(f"at {key} = {value}: " for key, value in values.items())):
-                point = Point(
-                    number, values, one, tables[number], builder.world(tables[number], one.folder)
-                )
+                world = builder.world(tables[number], one.folder)
+                point = Point(number, values, one, tables[number], world, fingerprints)
                 _check_point(point)
                 for label, entry in listed[number]:
                     with blaming(f"algorithm {label}: "):

@@ -19,6 +19,7 @@ announces it, so that a worker can report in that epoch that it cannot read its 
 
 import platform
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
@@ -30,6 +31,7 @@ from gossipnet.network import frames
 from gossipnet.packing import Malformed
 from gossipnet.runtime.reports import longest_agreeing
 from gossipnet.runtime.spec import Job, Setting, WorkersLost
+from gossipnet.sources import Sources
 
 TICK = 0.25
 TIMEOUT = 10.0
@@ -69,14 +71,26 @@ class Software:
 
     def __init__(self) -> None:
         self._digests: dict[str, str] = {}
+        self._imports: dict[str, dict[str, str]] = {}
 
     def of(self, setting: Setting, job: Job) -> Control:
         settings = setting.problem["settings"]
         named = {job.method, job.codec or "", settings["loss"]}
         named |= plugins.references_in([settings, job.fields, job.codec_fields])
         files = {reference for reference in named if ".py:" in reference}
-        self._digests |= {file: _digest(file) for file in files - self._digests.keys()}
-        return {"versions": versions(), "files": {file: self._digests[file] for file in files}}
+        for file in files - self._digests.keys():
+            self._digests[file], self._imports[file] = _digest(file), _imports(file)
+        return {
+            "versions": versions(),
+            "files": {file: self._digests[file] for file in files},
+            "imports": {file: self._imports[file] for file in files},
+        }
+
+
+def _imports(reference: str) -> dict[str, str]:
+    sources = Sources()
+    sources.add_file(Path(reference.rpartition(":")[0]))
+    return dict(sources.digests())
 
 
 def _digest(reference: str) -> str:
@@ -104,6 +118,12 @@ def require_same(software: Control) -> None:
         if _digest(reference) != digest:
             path = reference.rpartition(":")[0]
             raise InputError(f"{path} on {platform.node()} is not the file that the run began with")
+        # A file that is missing here is either not needed, or its import will fail.
+        for name, found in _imports(reference).items():
+            if software["imports"][reference].get(name, found) != found:
+                raise InputError(
+                    f"{name} on {platform.node()} is not the file that the run began with"
+                )
 
 
 def descriptors(setting: Setting, agents: range) -> int:
