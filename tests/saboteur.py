@@ -1,6 +1,6 @@
 """`python saboteur.py VICTIM SEED BYTES ...` is `gossipnet ...` with one SIGKILL in its course.
 
-The moment is drawn from the seed: soon after a share of BYTES has reached out/rounds.csv, or with
+The moment is drawn from the seed: soon after a share of BYTES has reached out/runs, or with
 BYTES = 0 during start-up. The file `struck` is made just before.
 """
 
@@ -18,7 +18,15 @@ from gossipnet.store import checkpoints
 from gossipnet.study import driver, pool, spans
 
 victim, chance, size = sys.argv[1], random.Random(sys.argv[2]), int(sys.argv[3])
-threshold, rounds, armed = chance.uniform(0.02, 0.6) * size, Path("out/rounds.csv"), True
+threshold, armed = chance.uniform(0.02, 0.6) * size, True
+
+
+def rows_files():
+    return sorted(Path("out/runs").glob("*.rows"), key=os.path.getmtime)
+
+
+def written():
+    return sum(map(os.path.getsize, rows_files()))
 
 
 def strike():
@@ -35,18 +43,19 @@ timer = threading.Timer(chance.uniform(0, 0.03) if size else chance.uniform(0.1,
 def on_event(event, arguments):
     global armed
     saving = event == "os.rename" and str(arguments[1]).endswith(".checkpoint")
-    if saving and timer.is_alive() and rounds.stat().st_size > 0.7 * size:
+    if saving and timer.is_alive() and written() > 0.7 * size:
         timer.join()  # A fast machine must not finish first.
     if size:
-        due = saving and rounds.stat().st_size > threshold
+        due = saving and written() > threshold
     else:
         due = event == "subprocess.Popen" and "gossipnet" in str(arguments[1])
     if armed and due:
         armed = False
         if victim == "checkpoint":  # Killed with the checkpoint, and a row, half written.
             os.truncate(arguments[0], chance.randrange(os.path.getsize(arguments[0])))
-            with rounds.open("a") as file:
-                file.write("dsgt,0,12")
+            for path in (Path("out/rounds.csv"), rows_files()[-1]):
+                with path.open("a") as file:
+                    file.write("dsgt,0,12")
             strike()
         timer.start()
 

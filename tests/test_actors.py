@@ -23,7 +23,7 @@ from gossipnet.study.plan import make_plan
 
 pytestmark = pytest.mark.timeout(120)
 AGENTS = 4
-SPAN = Span(0, 5, evaluate_every=1)
+SPAN = Span(0, 5, evaluated=[*range(6)])
 
 
 @pytest.fixture(scope="module")

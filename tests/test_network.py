@@ -100,8 +100,8 @@ def test_the_order_of_overrides(tmp_path):
     (tmp_path / "links.csv").write_text("source,target,latency\nOslo,Rome,2ms\nRome,Bern,2ms\n")
     inline = [{"between": ["oslo", "Rome"], "one_way": True, "latency": "1ms"}]
     net = Net(cities(), folder=tmp_path, latency="4ms", link_file="links.csv", link=inline)
-    found = [net.link("latency", *pair) for pair in [(0, 1), (1, 0), (2, 3), (3, 0), (0, 4)]]
-    assert found == approx([1e-3, 2e-3, 3e-3, 4e-3, 4e-3])
+    found = [net.link("latency", *pair) for pair in [(0, 1), (1, 0), (2, 3), (3, 0)]]
+    assert found == approx([1e-3, 2e-3, 3e-3, 4e-3])
     assert net.network.notes[0].startswith("2 of 8 directed links have no latency")
     assert Net(cities(), latency="4ms", from_graph=[]).link("latency", 2, 3) == approx(4e-3)
 

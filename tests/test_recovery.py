@@ -44,14 +44,16 @@ FAULTS = [
 
 
 @pytest.fixture(scope="module")
-def long_tables():
-    return undisturbed(LONG)
+def long_results():
+    return gossipnet.run(LONG, "vector", jobs=1)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GOSSIPNET_FAULT_CASES", 5))))
-def test_a_kill_at_a_random_moment_changes_no_result(long_tables, lab, seed):
+def test_a_kill_at_a_random_moment_changes_no_result(long_results, lab, seed):
     victim, placement, moment = FAULTS[seed % len(FAULTS)]
-    size = sum(len(",".join(row)) for row in long_tables["rounds"]) * (moment == "running")
+    size = sum(map(os.path.getsize, long_results.folder.glob("runs/*.rows"))) * (
+        moment == "running"
+    )
     saboteur = map(str, (Path(__file__).with_name("saboteur.py"), victim, seed, size))
     status, errors = ending(lab.command("run", LONG, *placement, program=saboteur))
     assert Path("struck").exists()
@@ -61,7 +63,7 @@ def test_a_kill_at_a_random_moment_changes_no_result(long_tables, lab, seed):
         run(LONG, ("vector", "actors")[seed % 2], resume=True, jobs=1)
     elif (victim, placement, moment) == FAULTS[0]:
         assert "killed by signal 9" in " ".join(gossipnet.load("out").notes)
-    assert tables("out") == long_tables
+    assert tables("out") == tables(long_results.folder)
     assert not list(Path("out").rglob("*.partial"))
 
 
@@ -148,7 +150,7 @@ def test_workers_deep_in_a_computation_end_with_their_coordinator(lab):
     lab.assert_clean()
 
 
-def test_a_full_disk_ends_the_run_and_it_can_be_resumed(long_tables, lab):
+def test_a_full_disk_ends_the_run_and_it_can_be_resumed(long_results, lab):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
@@ -158,4 +160,4 @@ def test_a_full_disk_ends_the_run_and_it_can_be_resumed(long_tables, lab):
     assert json.loads(Path("out/run.json").read_text())["status"] == "failed"
     assert Path("out/rounds.csv").read_text().endswith("\n")
     run(LONG, "vector", resume=True, jobs=1)
-    assert tables("out") == long_tables
+    assert tables("out") == tables(long_results.folder)

@@ -18,7 +18,7 @@ from gossipnet import InputError
 from gossipnet.agent import Condition
 from gossipnet.algorithms import METHODS, find_method
 
-STEP, ROUNDS = 0.04, 1100
+STEP = 0.04
 UNCORRECTED = {"dsgd", "qg-dsgdm", "local-dsgd", "pd-sgdm", "mg-dsgd", "choco-sgd", "sgp"}
 UNCORRECTED |= {"fedavg", "centralized-sgd"}
 """Nothing in these makes up for an agent's own data, or for the data of one that is absent."""
@@ -31,7 +31,8 @@ class Setup(NamedTuple):
     idle_rounds: int = 0
     """For how long the faults can stop all progress."""
     shrink: float = 1
-    """The step is divided by this, and the rounds multiplied."""
+    """The step is divided by this."""
+    rounds: int = 1100
     precision: float = 1e-5
 
 
@@ -54,7 +55,7 @@ SETUPS = {
     "partition": Setup({CHANGING}, {"faults": CUT}, idle_rounds=100),
     "participation": Setup({CHANGING}, {"faults": {"participation": 0.6}}),
     "short deadline": Setup({CHANGING}, {"faults": {"deadline": "18ms"}, "network": JITTERY}),
-    "stragglers": Setup({CHANGING}, {"faults": {"deadline": "25ms"}, "network": STRAGGLING}),
+    "stragglers": Setup({CHANGING}, {"faults": {"deadline": "20ms"}, "network": STRAGGLING}),
     "matchings": Setup({CHANGING}, {"topology": RING | {"graph": "random-matching"}}),
     "drops": Setup({Condition.ONE_WAY}, {"faults": {"drop": 0.4}}),
     "digraph": Setup({DIRECTED}, {"topology": {"graph": DIGRAPH}}),
@@ -69,9 +70,9 @@ SETUPS = {
         {Condition.INDEFINITE}, {"topology": bouncing(EVEN_RING)}, shrink=2
     ),
     "eigenvalue -0.89": Setup(
-        {Condition.INDEFINITE}, {"topology": bouncing(EVEN_RING, 0.4725)}, shrink=10
+        {Condition.INDEFINITE}, {"topology": bouncing(EVEN_RING, 0.4725)}, shrink=10, rounds=3500
     ),
-    "float16": Setup({Condition.NARROW}, {"codec": "float16"}, shrink=5, precision=2e-3),
+    "float16": Setup({Condition.NARROW}, {"codec": "float16"}, shrink=5, rounds=1500, precision=2e-3),
     "sign": Setup({Condition.COMPRESSION}, {"codec": "sign"}),
 }
 
@@ -84,10 +85,10 @@ def declares(name, setup):
     return SETUPS[setup].demands <= declared
 
 
-@cache
 def play(name, setup, shrink=1, allow_unsupported=False):
     """The largest distance of an agent from the solution, by round, on exact gradients."""
     changes = dict(SETUPS[setup].changes)
+    rounds = SETUPS[setup].rounds * (2 if shrink > 1 else 1)
     shrink *= SETUPS[setup].shrink
     table = SETTINGS[name] | {"batch_size": "full"}
     if "small_batch_size" in table:
@@ -103,8 +104,8 @@ def play(name, setup, shrink=1, allow_unsupported=False):
     if name == "gossip":  # It finds the mean of the agents' values, and no optimum.
         values = {"source": np.repeat(OFFSETS, 2, 0), "partition": "contiguous"}
         changes |= {"data": values, "problem": {"loss": "average", "l2": 0}}
-    changes |= {"evaluate_every": 5, "allow_unsupported": allow_unsupported}
-    results = run({name: table}, ROUNDS * SETUPS[setup].shrink, GRAPH, noise=0.0, **changes)
+    changes |= {"evaluate_every": rounds // 100, "allow_unsupported": allow_unsupported}
+    results = run({name: table}, rounds, GRAPH, noise=0.0, **changes)
     return results.metrics.set_index("round")["worst_distance_sq"] ** 0.5
 
 
@@ -127,19 +128,26 @@ REFUSED = {
     ("sgp", "digraph with a long pause"): "silence a link for over 6 rounds",
     ("push-diging", "digraph with a long pause"): "silence a link for over 6 rounds",
     ("qg-dsgdm", "eigenvalue near -1"): "eigenvalue below -0.88",
+    ("qg-dsgdm", "eigenvalue -0.89"): "eigenvalue below -0.88",
+    ("d-get", "eigenvalue near -1"): "all but tiny steps",
+    ("gt-hsgd", "eigenvalue near -1"): "all but tiny steps",
 } | {
-    (name, "eigenvalue near -1"): "diverges with gossip_rounds = 2"
+    (name, setup): "diverges with gossip_rounds = 2"
     for name in ("d-nss", "d-nss-vr", "detag", "mg-dsgd")
+    for setup in ("eigenvalue near -1", "eigenvalue -0.89")
 }
 
 
 @pytest.mark.parametrize(("name", "setup"), [case for case in CASES if case not in REFUSED])
 def test_a_declared_condition_is_earned(name, setup):
-    distances, (_, _, idle_rounds, shrink, precision) = play(name, setup), SETUPS[setup]
+    distances, (_, _, idle_rounds, shrink, _, precision) = play(name, setup), SETUPS[setup]
     scale = np.linalg.norm(OPTIMUM)
     arrival = distances.index[distances < scale / 3].min()
     assert arrival <= idle_rounds + 4 * rounds_of_gradient_descent(shrink)
-    assert late(distances) < (scale / 3 if name in UNCORRECTED else precision)
+    radius = late(distances)
+    assert radius < (scale / 3 if name in UNCORRECTED else precision)
+    # Bias falls like the step, and the noise of absences like its root. A wrong limit stays.
+    assert radius < precision or late(play(name, setup, shrink=3)) < 0.75 * radius
 
 
 @pytest.mark.parametrize(("name", "setup"), REFUSED)
@@ -147,16 +155,6 @@ def test_what_is_refused_would_fail(name, setup):
     with pytest.raises(InputError, match=REFUSED[name, setup]):
         play(name, setup)
     assert not play(name, setup, allow_unsupported=True).max() < 1e3
-
-
-@pytest.mark.parametrize(
-    ("name", "setup"),
-    [case for case in CASES if case[0] in UNCORRECTED and case not in REFUSED],
-)
-def test_a_neighbourhood_shrinks_with_the_step(name, setup):
-    """Bias falls like the step, and the noise of absences like its root. A wrong limit stays."""
-    floor = SETUPS[setup].precision
-    assert late(play(name, setup, shrink=3)) < 0.75 * late(play(name, setup)) + floor
 
 
 @pytest.mark.parametrize("setup", ["bursts", "participation", "short deadline", "stragglers"])

@@ -1,5 +1,6 @@
-from gossipnet.agent import Agent, State
+from gossipnet.agent import Agent, GraphFacts, State
 from gossipnet.algorithms.pieces.base import CHANGING_W, Scheduled, TwoBatchSizes, filled
+from gossipnet.algorithms.pieces.mixing import objection_to_oscillation
 from gossipnet.algorithms.pieces.updates import moved, sarah, tracked
 
 
@@ -18,6 +19,9 @@ class DGET(TwoBatchSizes, Scheduled):
     rowwise = True
     tolerates = CHANGING_W
     balanced_digraphs = True
+
+    def objection(self, graph: GraphFacts) -> str | None:
+        return objection_to_oscillation(graph)
 
     async def start(self, agent: Agent) -> State:
         v = agent.gradient(agent.x0)

@@ -156,7 +156,9 @@ def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
         replay, rows = replays.of(origin), rows_of[id]
         network = changed(replay)
         notes += network.notes + replay.doubts(origin.run, network)
-        outdated.update(replay.network.notes)
+        outdated.update(replay.network.notes + replay.network.server_notes)
+        if set(replay.network.server_notes) & set(comparison.notes):
+            notes += network.server_notes
         times, sent = replay.price(origin.run, [network], metrics["round"].to_numpy()[rows])
         metrics.loc[rows, "emulated_s"], metrics.loc[rows, "network_bytes"] = times[0], sent[0]
         if times.max() > (origin.point.time_budget or math.inf) * (1 + 1e-12):

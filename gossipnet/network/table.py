@@ -124,6 +124,8 @@ class NetworkTable(Table):
     stragglers: Stragglers = Stragglers.model_construct()
     from_graph: list[Literal["latency", "bandwidth"]] = ["latency", "bandwidth"]
     """Which of a graph file's link values are used."""
+    server: AgentName | Literal[False] | None = None
+    """The node at which the server sits: by default the most central. If false, at none."""
     link: list[LinkOverride] = []
     agent: list[AgentOverride] = []
     link_file: str | None = None

@@ -11,6 +11,7 @@ from gossipnet import draws
 from gossipnet.agent import Array
 from gossipnet.errors import InputError, unknown
 from gossipnet.network.override_files import loosely, read_agents, read_links, read_text
+from gossipnet.network.placement import Paths
 from gossipnet.network.table import (
     AGENT_KEYS,
     LINK_KEYS,
@@ -22,6 +23,8 @@ from gossipnet.network.table import (
 from gossipnet.topology import Topology
 
 SERVER = "server"
+OwnValues = dict[str, dict[int, float]]
+"""For each link key, the links that have a value of their own."""
 
 
 def link_key(senders: Any, receivers: Any, n: int) -> Any:
@@ -80,6 +83,12 @@ class Network:
     notes: list[str]
     texts: dict[str, str]
     """The override files by name, so that results can be re-priced without them."""
+    server_node: str | None = None
+    """The name of the node at which the server sits."""
+
+    @property
+    def server_notes(self) -> list[str]:
+        return [f"the server sits at node {self.server_node}"] if self.server_node else []
 
     def identity(self) -> dict[str, Any]:
         """What stored checksums cover. A later field joins only where it is not at its default."""
@@ -127,7 +136,9 @@ def build_network(
         links[:0] = read_links(texts[table.link_file], table.link_file)
     if table.agent_file:
         entries[:0] = read_agents(texts[table.agent_file], table.agent_file)
-    own, notes = _own_link_values(table, topology, links, names)
+    own, notes = _graph_values(table, topology)
+    server_node = _place_server(table, topology, names, seed, own["latency"])
+    _override(own, topology, links, names)
 
     everyone = np.arange(n + 1)
     agents = {
@@ -161,19 +172,18 @@ def build_network(
         measured,
         notes,
         texts,
+        server_node,
     )
 
 
-def _own_link_values(
-    table: NetworkTable,
-    topology: Topology,
-    overrides: list[tuple[str, LinkOverride]],
-    names: AgentNames,
-) -> tuple[dict[str, dict[int, float]], list[str]]:
-    """Overrides come before the graph file's values, and those before the table's."""
-    n, backbone = topology.n, topology.backbone
-    links = link_key(backbone.senders, backbone.receivers, n)[backbone.is_link]
-    own: dict[str, dict[int, float]] = {key: {} for key in LINK_KEYS}
+def _links_of(topology: Topology) -> Array:
+    backbone = topology.backbone
+    return link_key(backbone.senders, backbone.receivers, topology.n)[backbone.is_link]
+
+
+def _graph_values(table: NetworkTable, topology: Topology) -> tuple[OwnValues, list[str]]:
+    backbone, links = topology.backbone, _links_of(topology)
+    own: OwnValues = {key: {} for key in LINK_KEYS}
     notes = []
     for key in map(str, dict.fromkeys(table.from_graph)):
         if (column := getattr(topology, f"link_{key}")) is not None:
@@ -186,7 +196,49 @@ def _own_link_values(
                     f"{missing} of {len(links)} directed links have no {key} in the graph file "
                     f"and take the scenario's, {getattr(table, key)}"
                 )
-    existing = set(links.tolist()) if overrides and topology.fresh is None else None
+    return own, notes
+
+
+def _place_server(
+    table: NetworkTable, topology: Topology, names: AgentNames, seed: int, own: dict[int, float]
+) -> str | None:
+    """Add the server's links to `own`, a file's latencies, and name the node at which it sits."""
+    if table.server is False:
+        return None
+    if "latency" not in table.from_graph or not (own or topology.measured):
+        if table.server is not None:
+            raise InputError(
+                "network.server needs latencies from a graph file, or topology.latencies"
+            )
+        return None
+    n = topology.n
+    if topology.measured:
+        paths = Paths(n, *topology.measured)
+    else:
+        links = _links_of(topology)
+        senders, receivers = np.divmod(links, n + 1)
+        latency = quantity("latency", table.latency)
+        drawn = _draw(latency, seed, "latency", pair_key(senders, receivers, n))
+        seconds = np.array(list(map(own.get, links.tolist(), drawn)))
+        paths = Paths(n, senders, receivers, seconds)
+    if table.server is None:
+        node = paths.most_central()
+    else:
+        node = names.number(table.server, "network.server")
+    agents = np.arange(n)
+    downloads = link_key(n, agents, n), paths.away_from(node)
+    uploads = link_key(agents, n, n), paths.towards(node)
+    for links, seconds in (downloads, uploads):
+        known = np.isfinite(seconds)
+        own |= zip(links[known].tolist(), seconds[known].tolist(), strict=True)
+    return topology.names[node] if topology.names else str(node)
+
+
+def _override(
+    own: OwnValues, topology: Topology, overrides: list[tuple[str, LinkOverride]], names: AgentNames
+) -> None:
+    n = topology.n
+    existing = set(_links_of(topology).tolist()) if overrides and topology.fresh is None else None
     for where, override in overrides:
         a, b = names.numbers(override.between, where, server=True)
         chosen = [link_key(a, b, n)] + ([] if override.one_way else [link_key(b, a, n)])
@@ -196,7 +248,6 @@ def _own_link_values(
         for key, parse in LINK_KEYS.items():
             if (value := getattr(override, key)) is not None:
                 own[key] |= dict.fromkeys(chosen, parse(value))
-    return own, notes
 
 
 def _sorted_columns(values: dict[int, float]) -> list[Array]:

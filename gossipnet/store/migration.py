@@ -64,7 +64,8 @@ def migrate(old: Path, new: Path) -> None:
     header = files.as_header(files.read_info(old), old)
     header.defaults = defaults_of(header)
     files.make_subfolders(new)
-    for number in range(len(header.points)):
+    for number, point in enumerate(header.points):
+        point.scenario["network"]["server"] = False
         with contextlib.suppress(*_DAMAGE):
             stored = packing.read(files.surroundings_path(old, number))
             record = Surroundings(**{key: stored[key] for key in Surroundings.model_fields})
@@ -78,7 +79,7 @@ def migrate(old: Path, new: Path) -> None:
 def defaults_of(header: Header) -> dict[str, Any]:
     known_optima = all(point.facts["optimal_loss"] is not None for point in header.points)
     metric = "distance_sq" if known_optima else "grad_norm_sq"
-    return {"rounds": 1000, "evaluate_every": 10, "metric": metric}
+    return {"rounds": 1000, "evaluate_every": 10, "metric": metric, "network.server": False}
 
 
 def install(migrated: Path, folder: Path) -> None:

@@ -55,8 +55,7 @@ def run(
 def plan_for(scenario: Scenario, out: str | Path | None, resume: bool) -> Plan:
     """A folder that is resumed keeps the defaults that it was begun with."""
     defaults = defaults_in(Path(out).expanduser()) if resume and out is not None else {}
-    unset = {key: value for key, value in defaults.items() if key not in scenario.tables}
-    plan = make_plan(scenario.replacing(**unset))
+    plan = make_plan(scenario.with_defaults(defaults))
     plan.defaults = defaults
     return plan
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gossipnet import limits, plugins
-from gossipnet.agent import Algorithm
+from gossipnet.agent import Algorithm, ServerAlgorithm
 from gossipnet.algorithms import METHODS, theory
 from gossipnet.algorithms.allocation import needs_probe
 from gossipnet.errors import InputError, RunError, unknown
@@ -78,6 +78,8 @@ class Point:
             for v in self.variants
             if v.preset and rounds is not None and v.preset.rounds > rounds
         ]
+        if any(isinstance(variant.algorithm, ServerAlgorithm) for variant in self.variants):
+            notes += self.world.setting.network.server_notes
         facts = self.world.facts | {"smoothness": self.smoothness}
         return PointRecord(
             values=self.values, scenario=scenario, facts=facts, notes=notes, code=self._code()

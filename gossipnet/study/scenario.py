@@ -108,6 +108,14 @@ class Scenario:
             changed = changed.replacing()
         return changed
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Scenario":
+        """A copy that has these dotted keys wherever it had none of its own."""
+        changed, given = self.replacing(), _flattened(self.tables)
+        for key, value in defaults.items():
+            if key not in given:
+                _set(changed.tables, self._paths(key)[0], value, key)
+        return changed
+
     def _sweep(self) -> dict[str, Any]:
         if not isinstance(self.tables.get("sweep", {}), dict):
             raise InputError("sweep: should be a table of keys with lists of values")

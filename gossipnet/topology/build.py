@@ -225,6 +225,10 @@ def _per_link(backbone: Graph, sketches: list[Sketch], quantity: str) -> Array |
 
 def _adopt_latencies(topology: Topology, measured: Sketch) -> None:
     topology.link_latency = _per_link(topology.backbone, [measured], "latency")
+    both_ways = weigh(Sketch(measured.n, measured.senders, measured.receivers), "in-degree")
+    if (seconds := _per_link(both_ways, [measured], "latency")) is not None:
+        known = ~np.isnan(seconds)
+        topology.measured = [both_ways.senders[known], both_ways.receivers[known], seconds[known]]
     if topology.link_bandwidth is None:
         topology.link_bandwidth = _per_link(topology.backbone, [measured], "bandwidth")
     topology.names = topology.names or measured.names

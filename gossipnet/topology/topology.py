@@ -34,6 +34,8 @@ class Topology:
     """One-way seconds for each entry of `backbone`; NaN where unknown and on the diagonal."""
     link_bandwidth: Array | None = None
     """Bit/s, laid out as `link_latency`."""
+    measured: list[Array] | None = None
+    """The senders, receivers and one-way seconds of every link in a `latencies` file."""
     notes: list[str] = field(default_factory=list)
     _drawn: dict[int, Graph] = field(default_factory=dict, init=False, repr=False)
 

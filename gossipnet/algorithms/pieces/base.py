@@ -6,7 +6,11 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from gossipnet.agent import Agent, Algorithm, BatchSize, Condition, GraphFacts, Server
-from gossipnet.algorithms.pieces.mixing import fastmix_diverges, halving_rounds, loopless_momentum
+from gossipnet.algorithms.pieces.mixing import (
+    halving_rounds,
+    left_of_oscillation,
+    loopless_momentum,
+)
 from gossipnet.limits import MAX_BATCH
 
 T = TypeVar("T")
@@ -125,7 +129,9 @@ class MultiGossip(Scheduled):
         return self.tolerates - unsafe if self.accelerated else self.tolerates
 
     def objection(self, graph: GraphFacts) -> str | None:
-        if not self.accelerated or not fastmix_diverges(graph, filled(self.gossip_rounds)):
+        """Too few rounds of FastMix magnify what a negative eigenvalue leaves of a disagreement."""
+        left = left_of_oscillation(graph, filled(self.gossip_rounds), self.accelerated)
+        if not self.accelerated or graph.smallest_eigenvalue >= 0 or abs(left) < 1:
             return None
         return (
             f"diverges with gossip_rounds = {self.gossip_rounds} where W has the eigenvalue "

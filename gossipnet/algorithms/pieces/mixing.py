@@ -7,6 +7,7 @@ from gossipnet.algorithms.pieces.fusion import fused
 
 MOST_DEFAULT_ROUNDS = 1000
 LONGEST_GAP = 6
+LEAST_FACTOR = -0.9
 
 
 def loopless_momentum(lam: float) -> float:
@@ -51,14 +52,24 @@ def halving_rounds(lam: float, accelerated: bool) -> int:
     return MOST_DEFAULT_ROUNDS
 
 
-def fastmix_diverges(graph: GraphFacts, rounds: int) -> bool:
-    """Too few rounds magnify what a negative eigenvalue leaves of a disagreement."""
-    eta = fastmix_momentum(graph.lam)
+def left_of_oscillation(graph: GraphFacts, rounds: int, accelerated: bool) -> float:
+    """The factor by which gossip multiplies a disagreement along W's smallest eigenvalue."""
+    eta = fastmix_momentum(graph.lam) if accelerated else 0.0
     z = z_prev = 1.0
     for _ in range(min(rounds, MOST_DEFAULT_ROUNDS)):
         z_next = (1 + eta) * graph.smallest_eigenvalue * z - eta * z_prev
         z_prev, z = z, z_next
-    return graph.smallest_eigenvalue < 0 and abs(z) >= 1
+    return z
+
+
+def objection_to_oscillation(graph: GraphFacts, rounds: int = 1) -> str | None:
+    """A tracker feeds a disagreement that flips its sign in each round, unless that fades fast."""
+    if left_of_oscillation(graph, rounds, accelerated=False) > LEAST_FACTOR:
+        return None
+    return (
+        f"diverges at all but tiny steps where W has the eigenvalue {graph.smallest_eigenvalue:.2g}"
+        ', which weights = "lazy-metropolis" avoids'
+    )
 
 
 def objection_to_gaps(graph: GraphFacts) -> str | None:
