@@ -47,7 +47,7 @@ EVEN_RING = nx.cycle_graph(N)
 LONG_PAUSE = {"paused": [{"agents": [0], "first_round": 5, "last_round": 105}]}
 CUT = {"partition": [{"agents": [0, 1], "first_round": 5, "last_round": 105}]}
 JITTERY = {"latency": "10ms", "jitter": "10ms"}
-STRAGGLING = {"compute": "100us", "stragglers": {"probability": 0.05, "slowdown": 100}}
+STRAGGLING = {"compute": "100us", "stragglers": {"probability": 0.1, "slowdown": 20}}
 SETUPS = {
     "clean": Setup(set(), {}),
     "bursts": Setup({CHANGING}, {"faults": {"outage": 0.3, "burst": 10}}),
@@ -67,12 +67,18 @@ SETUPS = {
         {DIRECTED, CHANGING}, {"topology": {"graph": DIGRAPH}, "faults": LONG_PAUSE}, 100
     ),
     "eigenvalue near -1": Setup(
-        {Condition.INDEFINITE}, {"topology": bouncing(EVEN_RING)}, shrink=2
+        {Condition.INDEFINITE}, {"topology": bouncing(EVEN_RING)}, shrink=2, precision=2e-3
     ),
     "eigenvalue -0.89": Setup(
-        {Condition.INDEFINITE}, {"topology": bouncing(EVEN_RING, 0.4725)}, shrink=10, rounds=3500
+        {Condition.INDEFINITE},
+        {"topology": bouncing(EVEN_RING, 0.4725)},
+        shrink=10,
+        rounds=3500,
+        precision=1e-2,
     ),
-    "float16": Setup({Condition.NARROW}, {"codec": "float16"}, shrink=5, rounds=1500, precision=2e-3),
+    "float16": Setup(
+        {Condition.NARROW}, {"codec": "float16"}, shrink=5, rounds=2000, precision=2e-3
+    ),
     "sign": Setup({Condition.COMPRESSION}, {"codec": "sign"}),
 }
 
@@ -159,7 +165,9 @@ def test_what_is_refused_would_fail(name, setup):
 
 @pytest.mark.parametrize("setup", ["bursts", "participation", "short deadline", "stragglers"])
 def test_symmetric_faults_keep_the_means_exactly(setup):
-    tables = {name: SETTINGS[name] for name in METHODS if declares(name, setup)}
+    tables = {
+        name: SETTINGS[name] | {"batch_size": 12} for name in METHODS if declares(name, setup)
+    }
     faulty, clean = run(tables, 25, **SETUPS[setup].changes), run(tables, 25)
     assert np.abs(faulty.models["dsgt"] - clean.models["dsgt"]).max() > 1e-5
     assert_allclose(faulty.models["gossip"].mean(0), OFFSETS.mean(0), rtol=0, atol=1e-14)

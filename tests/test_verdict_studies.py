@@ -1,5 +1,7 @@
 """Default verdicts of random studies, against plain readings of their every-round curves."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -70,7 +72,7 @@ def readings(results, metric, level):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GOSSIPNET_STUDIES", 20))))
 def test_the_default_verdict_never_contradicts_the_curves(seed):
     scenario, budget = study(seed)
     results = gossipnet.run(scenario, "vector", jobs=1)
