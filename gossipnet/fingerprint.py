@@ -23,7 +23,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from gossipnet import plugins
-from gossipnet.sources import Sources, instructions
+from gossipnet.sources import Sources, instructions, texts_in
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
 _CONTAINERS = (dict, list, set, deque, np.ndarray)
@@ -163,7 +163,8 @@ class Fingerprints:
         module = namespace.get("__name__", "__main__")
         if self._sources.is_library(module):
             inner = getattr(function, "__wrapped__", list(values.values()))
-            return [module.partition(".")[0], function.__name__, inner]
+            overloads = getattr(function, "registry", None)  # Those of singledispatch.
+            return [module.partition(".")[0], function.__name__, inner, overloads]
         self._sources.add_module(module)
         self._sources.add_imports(code, namespace.get("__package__") or "")
         if file := namespace.get("__file__"):
@@ -178,6 +179,9 @@ class Fingerprints:
                 variables[step.argval] = id(namespace), step.argval
             if step.opname in ("STORE_GLOBAL", "STORE_DEREF") and step.argval in variables:
                 self._assigned.add(variables[step.argval])
+        if "globals" in values:  # Then any text in the code may be a variable's name.
+            for name in namespace.keys() & texts_in(steps):
+                values[name], variables[name] = namespace[name], (id(namespace), name)
         for name in _filled_by(steps):
             if isinstance(values.get(name), _CONTAINERS):
                 self._filled[id(values[name])] = values[name]

@@ -114,7 +114,7 @@ def _import_file(path: Path) -> Any:
 
 def portable(value: Any, folder: Path) -> Any:
     """`value` as plain data, with references in place of code and other objects."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and all(isinstance(key, str | int | float) for key in value):
         return {key: portable(item, folder) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [portable(item, folder) for item in value]

@@ -70,6 +70,10 @@ class Sources:
 
     def add_imports(self, code: CodeType, package: str) -> None:
         steps = list(instructions(code))
+        if any(step.argval in ("import_module", "__import__") for step in steps):
+            for text in sorted(texts_in(steps)):
+                if text.replace(".", "_").isidentifier():
+                    self.add_module(text)
         for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname != "IMPORT_NAME":
                 continue
@@ -92,6 +96,12 @@ class Sources:
         except (OSError, SyntaxError, ValueError):  # If it is ever imported, that will say so.
             return
         self.add_imports(code, ".".join(name.parent.parts))
+
+
+def texts_in(steps: list[dis.Instruction]) -> set[str]:
+    return {
+        step.argval for step in steps if step.opname == "LOAD_CONST" and type(step.argval) is str
+    }
 
 
 def _place_of(package: str) -> Path | None:

@@ -45,6 +45,7 @@ def _bits(amount: re.Match[str]) -> float:
 def words(heading: str) -> list[str]:
     """The words of a column's name: "Latency (ms)", "latency_ms" and "latencyMs" have two each."""
     heading = re.sub(r"(?i)(bits?|bytes?|b)[_ ](per[_ ])?s(ec|econd)?\b", r"\1/s", heading)
+    heading = re.sub(r"(?i)(latency|delay|rtt|jitter|bandwidth)/", r"\1 ", heading)
     heading = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", heading)
     return re.findall(r"[^\W_]+(?:/\w+)?|%", heading.replace("BPS", "bps"))
 

@@ -192,8 +192,9 @@ class Curve:
         rows, errors = np.arange(len(self._errors)), self._errors
         reach = np.minimum(self._reach, np.minimum(rows, rows[::-1]))
         typical = np.sort(_windows(errors, reach), axis=1)[rows, reach]
-        steps = np.diff(errors[self._tail :])
-        if (steps > 0).any() and (steps < 0).any():
+        rises = np.diff(errors[self._tail :]) > 0
+        # A fall after a rise is noise, whereas a curve that falls and then only rises has turned.
+        if (rises[:-1] & ~rises[1:]).any():
             # At the end a window has no right half, and a lucky last value must not count.
             cut_short = (rows[::-1] < self._reach) & (rows >= self._tail)
             typical[cut_short] = self._trend()[cut_short[self._tail :]]
@@ -246,7 +247,8 @@ def cost_of(outcomes: Sequence[Outcome], spent: Array) -> Cost:
     reached = np.array([outcome.reached for outcome in outcomes])
     counted, missing = spent[reached, 1], np.full(spent.shape[2], np.nan)
     mean = counted.mean(0) if len(counted) else missing
-    deviation = counted.std(0, ddof=1) if len(counted) > 1 else missing
+    # From the first trial, so that equal costs have a deviation of exactly 0.
+    deviation = (counted - counted[0]).std(0, ddof=1) if len(counted) > 1 else missing
     soonest = spent[:, 0].copy()
     for trial in np.flatnonzero(~reached).tolist():
         start, _, end = spent[trial]

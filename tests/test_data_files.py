@@ -284,3 +284,15 @@ def test_an_extract_serves_only_its_own_classes(load, publish, tmp_path):
         with pytest.raises(InputError, match=r"Put train-images-idx3-ubyte\.gz") as error:
             load("mnist", classes=classes)
         assert str(tmp_path) in str(error.value)
+
+
+def test_row_numbers_of_two_saves_are_no_features(load):
+    text = ",Unnamed: 0,a,y\n0,0,1.5,cat\n1,1,2.5,dog\n"
+    assert load("t.csv", {"t.csv": text}).features.tolist() == [[1.5], [2.5]]
+
+
+def test_a_named_index_in_parquet_is_a_column(load, tmp_path):
+    pytest.importorskip("pyarrow")
+    frame = pd.DataFrame({"mass": [3.5, 4.5], "a": [1.5, 2.5], "y": ["cat", "dog"]})
+    frame.set_index("mass").to_parquet(tmp_path / "t.parquet")
+    assert load("t.parquet").features.tolist() == [[3.5, 1.5], [4.5, 2.5]]

@@ -66,6 +66,11 @@ READ_BY_THE_METHOD = {
     "pattern": ("P = re.compile('@')", "P"),
     "cached function": ("@functools.cache\ndef f(): return @", "f()"),
     "numba": ("import numba\n@numba.njit\ndef f(): return @", "f"),
+    "by name": ("RATE = @", "globals()['RATE']"),
+    "overload": (
+        "@functools.singledispatch\ndef f(a): pass\n@f.register(int)\ndef _(a): return @",
+        "f(0)",
+    ),
     "library function": ("f = [0, np.sin, np.cos][@]", "f(1)"),
     "seed": ("R = np.random.default_rng(@)", "R"),
     "cycle": ("L = [@]; L.append(L)\ndef f(): return f, L", "f()"),

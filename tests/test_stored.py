@@ -92,3 +92,11 @@ def test_damage_in_format_1_is_named(folder):
     (folder / "rounds.csv").write_text("".join((folder / "rounds.csv").open().readlines()[:9]))
     with pytest.raises(gossipnet.InputError, match=r"rounds\.csv lacks rows"):
         gossipnet.load(folder)
+
+
+@pytest.mark.parametrize("name", ["agents", "links"])
+def test_totals_that_format_1_lost_are_made_again(folder, name):
+    whole = gossipnet.load(folder).table(name)
+    lines = (folder / f"{name}.csv").read_text().splitlines(keepends=True)
+    (folder / f"{name}.csv").write_text("".join(lines[:3]))
+    pd.testing.assert_frame_equal(gossipnet.load(folder).table(name), whole, check_dtype=False)

@@ -289,3 +289,32 @@ def test_a_compressed_file_is_limited_by_its_text(load, tmp_path, monkeypatch):
 def test_bad_files(load, text, file, message):
     with pytest.raises(InputError, match=f"{file}.*{message}"):
         load(text, file)
+
+
+@pytest.mark.parametrize("opening", ["RTT (us)", "Round-trip times in microseconds\nsite"])
+def test_a_matrix_takes_its_unit_from_its_corner_or_title(load, opening):
+    topology = load(f"{opening},a,b,c\na,0,10,20\nb,10,0,30\nc,20,30,0\n", latencies="g.txt")
+    assert by_link(topology, topology.link_latency)[0, 1] == pytest.approx(5e-6)
+
+
+def test_a_unit_may_follow_a_slash(load):
+    topology = load("src,dst,latency/us\n0,1,10\n1,2,20\n")
+    assert by_link(topology, topology.link_latency)[0, 1] == pytest.approx(1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("# Directed graph\n0 1\n1 2\n2 0\n", "speaks of a directed graph"),
+        ("% asym unweighted\n1 2\n2 3\n3 1\n", "speaks of a directed graph"),
+        ("src,dst\n#1,x\nx,y\ny,z\n", "comments, such as '#1,x'"),
+    ],
+)
+def test_what_an_edge_list_says_in_vain_is_noted(load, text, note):
+    assert note in " ".join(load(text).notes)
+
+
+@pytest.mark.parametrize(("file", "name"), [("g.tgf", "Trivial Graph Format"), ("g.lgl", "LGL")])
+def test_formats_that_resemble_edge_lists_are_refused_by_name(load, file, name):
+    with pytest.raises(InputError, match=name):
+        load("1 a\n2 b\n#\n1 2\n", file)

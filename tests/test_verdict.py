@@ -136,3 +136,10 @@ def test_the_automatic_levels_are_the_best_methods_alone(seed, metric):
     assert levels.tighter <= levels.target <= levels.looser < best[0].start
     assert all(best[0].outcome(level).reached for level in levels)
     assert automatic_levels(metric, [[[by_default(1 - rounds / 1e5, metric)]]]) is None
+
+
+def test_a_curve_that_turns_and_leaves_a_level_has_not_reached_it():
+    turning = Curve.of(
+        "distance_sq", np.arange(0, 50, 10), np.array([0.16, 0.1, 0.072, 0.081, 0.093])
+    )
+    assert not turning.outcome(0.09).reached

@@ -11,7 +11,8 @@ class DNSS(MultiGossip):
 
     Line numbers are those of the paper's Algorithm 1, whose t is the round less 1. The state's g
     is the paper's y, its y the paper's s, and `x_sampled` the output. Departures: R_t is the same
-    in every round, a schedule may lower eta, and all agents output the iterate of the same round.
+    in every round, a schedule may lower eta, all agents output the iterate of the same round, and
+    `accelerated = false` puts plain powers of W in FastMix's place.
 
     W must be fixed and symmetric. If it is indefinite, too few gossip rounds can diverge; the
     default number cannot.

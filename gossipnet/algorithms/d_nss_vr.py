@@ -84,7 +84,7 @@ class DNSSVR(MultiGossip):
             y = agent.gradient(x, S)  # lines 2 and 10
         else:
             omega = agent.uniform() < q  # line 12
-            rows = -1 if b == "full" else b
+            rows = -1 if b == "full" else b  # -1 stands for all of them.
             S = agent.sample(np.where(omega, rows, 0))  # lines 13 and 14
             # Where omega is 0, S is empty: its gradients are 0 and cost nothing, which is line 17.
             y = y_prev + (agent.gradient(x, S) - agent.gradient(x_prev, S)) / q  # line 15

@@ -27,9 +27,11 @@ from gossipnet.files import open_bytes, open_text
 def read_parquet(path: Path, table: DataTable) -> tuple[Rows, list[str]]:
     try:
         with open_bytes(path) as stream:
-            return from_frame(str(path), pd.read_parquet(stream), table)
+            frame = pd.read_parquet(stream)
     except ImportError:
         raise InputError(f"{path}: Parquet needs pyarrow: pip install pyarrow") from None
+    # A named index is a column, as it would be in a CSV file.
+    return from_frame(str(path), frame.reset_index(drop=None in frame.index.names), table)
 
 
 def read_csv(path: Path, table: DataTable) -> tuple[Rows, list[str]]:
@@ -142,8 +144,12 @@ def _name_columns(frame: pd.DataFrame, header: list[str] | None, notes: list[str
     """Name the columns. Of those that have no name, drop the empty ones and a saved index."""
     names = header or [""] * frame.shape[1]
     keep = [bool(name) or frame[index].notna().any() for index, name in enumerate(names)]
-    if header and keep[0] and names[0] in ("", "Unnamed: 0") and frame[0].is_unique:
-        keep[0] = False
-        notes.append("the first column has no name and was taken for row numbers")
+    for index, name in enumerate(header or ()):  # Each save with pandas adds one.
+        is_index = name.startswith("Unnamed: 0") or (index == 0 and not name)
+        if not (is_index and keep[index] and frame[index].is_unique):
+            break
+        keep[index] = False
+        place = f"column {index + 1}" if index else "the first column"
+        notes.append(f"{place} has no name and was taken for row numbers")
     numbered = [name or str(index + 1) for index, name in enumerate(names)]
     return frame.set_axis(numbered, axis=1).loc[:, keep]

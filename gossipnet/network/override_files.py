@@ -48,6 +48,8 @@ def _entries(
         columns, column_units = zip(*map(_heading, header.cells), strict=True)
         if repeated := [column for column in columns if column and columns.count(column) > 1]:
             raise InputError(f"{file}: two columns are called {repeated[0]}")
+        if "min" in map(str.lower, column_units):
+            raise InputError(f"{file}: min in a column's name may mean minimum; give another unit")
         if not (rows := rows[rows.index(header) + 1 :]):
             raise InputError(f"{file}: no rows below the header")
         texts = [at for at, key in enumerate(columns) if key in keys or _FREE_TEXT.fullmatch(key)]

@@ -168,7 +168,10 @@ class Routes:
 
 
 def _levels(tails: Array, heads: Array, n: int) -> list[tuple[Array, Array]]:
-    """Breadth-first search from agent 0 along tail -> head: (parents, children) per level."""
+    """Breadth-first search from agent 0 along tail -> head: (parents, children) per level.
+
+    Importing scipy's would delay every worker by about 0.2 s.
+    """
     order = np.argsort(tails, kind="stable")
     starts, ends = np.searchsorted(tails[order], np.arange(n + 1)).tolist(), heads[order]
     seen, frontier, levels = {0}, [0], []

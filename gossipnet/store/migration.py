@@ -110,7 +110,12 @@ def _read_tables(old: Path, swept: dict[str, Any]) -> dict[str, Tables]:
         if not whole_lines:
             continue
         try:
-            cells = pd.read_csv(io.BytesIO(whole_lines), dtype=str, keep_default_na=False)
+            cells = pd.read_csv(
+                io.BytesIO(whole_lines),
+                dtype=str,
+                keep_default_na=False,
+                lineterminator=None if whole_lines.endswith(b"\r\n") else "\n",
+            )
             cells = cells.rename(columns=lambda column: column.removeprefix("'"))
             numbers = cells.drop(columns=["algorithm", "trial", "run", *swept])
             for run, rows in numbers.groupby(cells["run"]):
@@ -133,6 +138,8 @@ def _migrate_run(old: Path, new: Path, run: RunRecord, point: PointRecord, table
     with contextlib.suppress(*_DAMAGE):
         saved = _read_checkpoint(files.checkpoint_path(old, run.run), point, entry, tables)
     covered = saved.round if saved else -1
+    if run.finished and not _has_all_totals(tables, point.facts["agents"]):
+        tables = tables | _totals_again(old, new, run, saved)
 
     rows_file = files.rows_path(new, run.run)
     lengths = [
@@ -160,6 +167,33 @@ def _migrate_run(old: Path, new: Path, run: RunRecord, point: PointRecord, table
     if point.scenario["faults"]["deadline"] and not _keeps_its_clock(new, run, saved, traces):
         saved.obsolete = saved.obsolete or "was played under other rules for deadlines"
     files.write_record(files.checkpoint_path(new, run.run), saved, durable=False)
+
+
+def _has_all_totals(tables: Tables, agents: int) -> bool:
+    sent, carried = (
+        tables[name]["messages"].sum() if name in tables else 0 for name in ("rounds", "links")
+    )
+    return len(tables.get("agents", ())) == agents and carried >= sent
+
+
+def _totals_again(old: Path, new: Path, run: RunRecord, saved: Checkpoint | None) -> Tables:
+    import pandas as pd
+
+    if saved is None:
+        raise files.UnusableFile(old / "links.csv", f"or agents.csv lacks rows of {run.run}")
+    meter = _meter_of(new, run, saved.meter)
+    return {
+        "agents": pd.DataFrame(meter.agent_totals()),
+        "links": pd.DataFrame(meter.link_totals()),
+    }
+
+
+def _meter_of(new: Path, run: RunRecord, saved: Any) -> Meter:
+    stored = files.read_record(files.surroundings_path(new, run.point), Surroundings)
+    network = Network(**stored.network)
+    topology, faults = Topology.from_plain(stored.topology), Faults(**stored.faults)
+    routes = Routes(topology, faults, network.seed, run.trial)
+    return Meter.restore(network, routes, run.trial, saved)
 
 
 def _last_round(tables: Tables, name: str) -> int:
@@ -240,14 +274,9 @@ def _give_the_server_its_state(snapshot: list[Any]) -> None:
 def _keeps_its_clock(new: Path, run: RunRecord, saved: Checkpoint, traces: list[Trace]) -> bool:
     """Whether today's rules for deadlines give the rounds so far the same times and fates."""
     try:
-        stored = files.read_record(files.surroundings_path(new, run.point), Surroundings)
+        meter = _meter_of(new, run, None)
     except files.UnusableFile:
         return False
-    network = Network(**stored.network)
-    topology, faults = Topology.from_plain(stored.topology), Faults(**stored.faults)
-    meter = Meter.restore(
-        network, Routes(topology, faults, network.seed, run.trial), run.trial, None
-    )
     for trace in traces:
         if trace.first_round <= saved.round:
             meter.play(trace)

@@ -13,6 +13,8 @@ from gossipnet.store.records import Header, PointRecord, RunRecord
 
 _MAY_GROW = ("rounds", "trials")
 _FREE = ("target", "tune")
+_READING = {"data.label", "data.ignore", "data.header", "data.decimal", "topology.format"}
+"""These say how a file is read, and the checksums show whether that made a difference."""
 _CHECKSUMS = {
     "data_checksum": "the data's content",
     "network_checksum": "the graph or the network's values",
@@ -42,6 +44,11 @@ def take_over(folder: Folder, wanted: Header, chosen: Sequence[set[str]]) -> Non
                 f"cannot resume: {error}; remove {culprit} to compute that run again"
             ) from None
         run.notes = notes.get(run.run, [])
+        if not run.finished and wanted.points[run.point].code and not stored.points[run.point].code:
+            run.notes.append(
+                f"rounds up to {run.round} are from a release that did not record what your code "
+                "imports and reads, so that could not be compared"
+            )
     if all(run.finished for run in wanted.runs):  # The record stays that of whoever ran it.
         wanted.libraries, wanted.options = stored.libraries, stored.options
 
@@ -67,6 +74,7 @@ def _differences(stored: Header, wanted: Header, chosen: Sequence[set[str]]) -> 
     if [point.values for point in stored.points] != [point.values for point in points]:
         yield "the sweep's points differ"
         return
+    release = ", or this release reads it differently" if stored.defaults else ""
     for old, new, keys in zip(stored.points, points, chosen, strict=True):
         for key, now in new.scenario.items():
             was = old.scenario.get(key)
@@ -76,7 +84,7 @@ def _differences(stored: Header, wanted: Header, chosen: Sequence[set[str]]) -> 
                 yield from _changes(key, was, now, keys)
         for key, what in _CHECKSUMS.items():
             if old.facts[key] != new.facts[key]:
-                yield f"{what} changed"
+                yield f"{what} changed{release}"
         for name, digest in old.code.items():
             if new.code.get(name) != digest:
                 yield f"{name} changed"
@@ -97,7 +105,7 @@ def _changes(key: str, was: Any, now: Any, chosen: set[str]) -> Iterator[str]:
         for inner in was | now:
             path = f"{key}.{inner}"
             # A key that did not exist then changes nothing while it has its default.
-            if inner in was or path in chosen:
+            if (inner in was or path in chosen) and path not in _READING:
                 yield from _changes(path, was.get(inner), now.get(inner), chosen)
     elif was != now and not _same_but_for_rounding(was, now):
         yield f"{key} was {json.dumps(was):.80} and is now {json.dumps(now):.80}"

@@ -101,7 +101,11 @@ def _advance(key: object, packed_setting: Any, request: bytes, handed: bytes) ->
 
 
 class LocalPool:
-    """Processes of this machine. They map one copy of the data from a file without a name."""
+    """Processes of this machine. They map one copy of the data from a file without a name.
+
+    multiprocessing's pools would need a `__main__` guard in users' scripts, and never notice a
+    process that is stopped.
+    """
 
     def __init__(self, size: int, handed: bytes, timeout: float) -> None:
         self.appetite = size + 1  # One waits, so that no process idles while results are written.

@@ -96,6 +96,12 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in units.words(name)}
 
 
+def describes_times(word: str) -> bool:
+    """In running text, "s" and "min" are too often something else."""
+    is_unit = word.lower() not in ("s", "h", "min") and units.time_scale(word)
+    return bool(is_unit) or word.lower() in _ROUND_TRIP
+
+
 def note_unused(sketch: Sketch, owner: str, names: Iterable[Any]) -> None:
     if listed := ", ".join(repr(str(name)) for name in dict.fromkeys(names)):
         sketch.notes.append(f"attributes of the {owner} that are not used: {listed}")

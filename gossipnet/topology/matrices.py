@@ -12,7 +12,9 @@ from gossipnet.topology.table import TopologyTable
 from gossipnet.topology.weights import TOLERANCE
 
 
-def from_matrix(matrix: Any, names: list[str] | None, table: TopologyTable, timed: bool) -> Sketch:
+def from_matrix(
+    matrix: Any, names: list[str] | None, table: TopologyTable, timed: bool, caption: str = ""
+) -> Sketch:
     """Entry (i, j) is a link from i to j; in a given W it is i's weight on j, as in Wx."""
     from scipy.sparse import coo_array, issparse
 
@@ -40,7 +42,7 @@ def from_matrix(matrix: Any, names: list[str] | None, table: TopologyTable, time
     if timed:
         if given:
             raise InputError("one matrix cannot hold both W and latencies; use topology.latencies")
-        unit, share = latency_unit("", table, sketch.notes)
+        unit, share = latency_unit(caption, table, sketch.notes)
         sketch.latency = values * units.seconds(f"1{unit}") * share
         return sketch
     if table.directed is None:

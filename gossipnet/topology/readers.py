@@ -114,6 +114,8 @@ def _parse_adjacency_list(text: str, directed: bool) -> Any:
     graph = parse(iter(lines), create_using=kind)
     # networkx writes a line for each node, and cannot read back a name with a space.
     cut = not multiline and "\n# GMT " in text and len(lines) != len(graph)
+    if "\n# GMT " in text and "#" in text.split("\n", 3)[-1]:
+        raise InputError("# begins a comment in an adjacency list, so no name may hold one")
     if cut or any(name.count("(") != name.count(")") or "," in name[1:-1] for name in graph):
         raise InputError("an adjacency list is separated by spaces, and its names may have none")
     return graph

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from gossipnet.delimited import (
     split_rows,
 )
 from gossipnet.errors import InputError
-from gossipnet.topology.attributes import UNNAMED, add_link_values
+from gossipnet.topology.attributes import UNNAMED, add_link_values, describes_times
 from gossipnet.topology.matrices import from_matrix
 from gossipnet.topology.sketch import Sketch, number_nodes, require_size, whole_number
 from gossipnet.topology.table import TopologyTable
@@ -32,6 +33,8 @@ _ENDS = (
 _DICTIONARY = re.compile(r"""[ \t,;|]"?(\{(?:['"].*)?\})"?""")
 _ENTRY = re.compile(r"""['"]([^'"]+)['"]: (?:np\.\w+\()?(?:['"](.*?)['"]|([^,)}]*))""")
 _LAST_OPENING_COMMENT = re.compile(r"(?:\d+\n|[\s,;|]*(?:#|%|//)[# \t%/]*(.*)\n)*")
+_SAYS_DIRECTED = re.compile(r"(?im)^[#%]\s*(?:directed|asym)\b|[,;\t]directed(?:[,;\t]|$)")
+_LIKE_A_LINK = re.compile(r"(?m)^#(\w+)[ \t,;|](#?\w+)")
 
 Square = tuple[list[Row], list[str] | None]
 """A matrix's rows of numbers, and the names of its nodes."""
@@ -58,7 +61,8 @@ def from_text(text: str, table: TopologyTable, timed: bool) -> Sketch:
             plain_numbers(body, separator)
             places, names = number_nodes(labels or [*map(str, range(len(body)))], distinct=True)
             order = np.argsort(places)
-            return from_matrix(_numbers(body)[np.ix_(order, order)], names, table, timed)
+            matrix = _numbers(body)[np.ix_(order, order)]
+            return from_matrix(matrix, names, table, timed, _caption(text, body))
         if table.format == "matrix":
             raise InputError("is not a square matrix")
     header = _take_header(rows)
@@ -70,8 +74,21 @@ def from_text(text: str, table: TopologyTable, timed: bool) -> Sketch:
         header = re.split(r"\n(?![(\[])", "\n".join(header))
     sketch, columns, links = _edge_list(rows, header, separator, count, dictionaries)
     sketch.directed = bool(table.directed)
+    if table.directed is None and _SAYS_DIRECTED.search(text[:4096]):
+        sketch.notes.append("the file speaks of a directed graph, but directed = true is not set")
+    if skipped := [
+        found[0] for found in _LIKE_A_LINK.finditer(text) if not _end_columns(found.groups())
+    ]:
+        sketch.notes.append(f"lines that begin with # are comments, such as {skipped[0]!r:.40}")
     add_link_values(sketch, columns, lambda link: f"line {links[link].line}", table, timed)
     return sketch
+
+
+def _caption(text: str, body: list[Row]) -> str:
+    """What a matrix's titles and corner cell say of its unit, and of round trips."""
+    *titles, header = text.splitlines()[: body[0].line - 1] or [""]
+    corner = re.split(r"[\t;|,]", header)[0]
+    return " ".join(filter(describes_times, units.words(" ".join([*titles, corner]))))
 
 
 def _take_count(rows: list[Row]) -> int | None:
@@ -170,7 +187,7 @@ def _reads_as_matrix(body: list[Row]) -> bool:
     raise InputError('could be a matrix or an edge list; set format = "matrix" or "edges"')
 
 
-def _end_columns(cells: list[str]) -> list[int] | None:
+def _end_columns(cells: Sequence[str]) -> list[int] | None:
     """Where a header puts the two ends of a link."""
     headings = [units.words(cell) for cell in cells]
     found = []
