@@ -27,6 +27,8 @@ _DOUBT = 0.5
 _FEWEST_NEIGHBOURS = 2
 _FEWEST_ROUNDS_FOR_A_TREND = 50
 _POSSIBLE_SPEED_UP = 2
+_FEWEST_TO_CONFIRM = 10
+_STEADY = 1.3
 
 
 @cache
@@ -120,8 +122,18 @@ class Curve:
         return float(held.mean())
 
     def surely_holds(self, level: float) -> bool:
-        """Whether the run may stop here."""
-        return bool(self._errors[-1] <= level and self._shifted(+1)[-1] <= level)
+        """Whether the run may stop here. Unless its fall is steady, it must have stayed a while."""
+        if self._errors[-1] > level or self._shifted(+1)[-1] > level:
+            return False
+        if len(self._errors) == 1 or self._falls_steadily():
+            return True
+        recent = self._errors[min(self._tail, max(0, len(self._errors) - _FEWEST_TO_CONFIRM)) :]
+        return bool(np.quantile(recent, 0.9, method="higher") <= level)
+
+    def _falls_steadily(self) -> bool:
+        """Noise would not keep one slope over four steps."""
+        slopes = np.diff(self._scaled(self._errors[-5:])) / np.diff(self._rounds[-5:])
+        return len(slopes) == 4 and _STEADY * slopes.max() <= slopes.min() < 0
 
     def outcome(self, level: float, finished: bool = True) -> Outcome:
         held = _holds_from(self._typical, level)
@@ -252,7 +264,8 @@ def cost_of(outcomes: Sequence[Outcome], spent: Array) -> Cost:
     soonest = spent[:, 0].copy()
     for trial in np.flatnonzero(~reached).tolist():
         start, _, end = spent[trial]
-        short = outcomes[trial].lengths_short
+        _, (first, _, last), short = outcomes[trial]
+        short = max(short, 1 / (last - first) if last > first else 0)  # A round more at the least.
         soonest[trial] = math.inf if short == math.inf else end + short * (end - start)
     if not reached.all():
         return Cost(mean, deviation, soonest.mean(0), np.full(len(mean), math.inf))
@@ -273,8 +286,10 @@ class Ranking(NamedTuple):
         return self.first & ~self.could_win.any(0)
 
 
-def rank(costs: Sequence[Cost]) -> Ranking:
+def rank(costs: Sequence[Cost], competing: Sequence[bool] | None = None) -> Ranking:
     means, _, lows, highs = (np.array(column) for column in zip(*costs, strict=True))
+    if competing is not None:
+        lows[~np.array(competing)] = highs[~np.array(competing)] = math.inf
     finished = np.isfinite(highs)
     leader = np.where(finished, means, math.inf).argmin(0), np.arange(means.shape[1])
     first = finished & (lows <= (1 + LEAST_DIFFERENCE) * highs[leader])

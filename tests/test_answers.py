@@ -52,6 +52,30 @@ def test_an_untrained_torch_net_does_not_win():
     assert "test accuracy" in results.to_latex()
 
 
+def test_learning_on_unscaled_data_counts_although_the_agents_disagree():
+    results = run(method("dsgt", [1e-5, 1e-3], 1), rounds=1000, data={}, problem={}, topology={})
+    assert winners(results) == ["dsgt step_size=0.001"]
+
+
+class Alone(Algorithm):
+    async def step(self, agent, s):
+        return State(x=agent.descend(s.x, 0.5, 1))
+
+
+def test_a_method_that_sends_nothing_does_not_compete():
+    results = run(Alone(batch_size="full"), method("dsgd", 0.5), rounds=60, data=DATA)
+    loose = 0.9 * results.metrics["distance_sq"].iloc[0]
+    assert results.summary(loose)["verdict"].tolist() == ["reached", "reached"]
+    assert winners(results, target=loose) == ["dsgd"]
+    assert "for sending no message: Alone" in results.answer(loose)
+
+
+def test_a_run_that_spent_all_its_time_short_of_the_target_has_not_reached_it():
+    slow = {"network": {"latency": "20ms"}, "stop": {"time": "1s"}}
+    results = run(method("dsgt", 0.1), method("lmt", 0.3), **slow)
+    assert results.summary()["verdict"].tolist() == ["not reached", "reached"]
+
+
 def test_a_method_that_never_mixes_does_not_win():
     alone = {"consensus_step_size": 1e-9, "codec": {"name": "top-k", "count": 1}}
     results = run(
@@ -65,7 +89,7 @@ def test_a_method_that_never_mixes_does_not_win():
     assert results.summary()["verdict"].tolist() == ["not reached", "reached"]
 
 
-def test_stationarity_bounds_the_agents_own_gradients_and_agent_loss_is_their_loss():
+def test_agent_loss_is_the_mean_loss_of_the_agents_own_models():
     random = np.random.default_rng(0)
     features, labels = random.normal(size=(60, 3)), random.normal(size=60)
     tables = {
@@ -74,15 +98,9 @@ def test_stationarity_bounds_the_agents_own_gradients_and_agent_loss_is_their_lo
         "problem": {"loss": "least-squares", "l2": 0.3, "reference": False},
     }
     results = run(method("local-dsgd", 0.1, 2), **tables)
-    models, hessian = results.models["local-dsgd"], features.T @ features / 60 + 0.3 * np.eye(3)
-    gradients = models @ hessian - labels @ features / 60
-    spread = np.square(models - models.mean(0)).sum(1).mean()
-    expected = np.square(gradients.mean(0)).sum() + np.linalg.eigvalsh(hessian)[-1] ** 2 * spread
-    assert results.metrics["stationarity"].iloc[-1] == approx(expected, rel=0.02)
-    assert np.square(gradients).sum(1).mean() < expected
-
+    models = results.models["local-dsgd"]
     losses = np.square(models @ features.T - labels).mean() / 2 + 0.15 * np.square(models).sum(1)
-    own = run(method("local-dsgd", 0.1, 2), metric="agent_loss", **tables).metrics.iloc[-1]
+    own = results.metrics.iloc[-1]
     assert own["agent_loss"] == approx(losses.mean(), rel=1e-12)
     assert own["agent_loss"] > 1.01 * own["loss"]
 

@@ -225,8 +225,8 @@ def test_bad_input_is_refused_by_name_before_anything_is_written(changes, messag
 
 def test_all_points_of_a_sweep_stop_on_the_same_default_metric():
     results = small.run(sweep={"problem.l2": [0.1, 0]}, stop={"error": 1e-9})
-    assert {point["scenario"]["metric"] for point in results.info["points"]} == {"stationarity"}
-    assert results.summary().attrs == {"metric": "stationarity", "target": 1e-9}
+    assert {point["scenario"]["metric"] for point in results.info["points"]} == {"agent_loss"}
+    assert results.summary().attrs == {"metric": "agent_loss", "target": 1e-9}
 
 
 def test_a_preset_cut_short_and_swept_targets_are_noted():

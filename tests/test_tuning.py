@@ -198,3 +198,13 @@ def test_a_best_value_at_an_edge_and_a_search_cut_short_are_noted():
     ]
     hasty = averaging(algorithm=[entry | {"step_size": 0.01}], tune={"evaluations": 2})
     assert "not over after 2 attempts" in tune(hasty, jobs=1).notes[0]
+
+
+@pytest.mark.parametrize("start", [1e-8, 1.0, 1e6])
+def test_crosses_a_plateau_of_a_parameter_that_divides_the_step(start):
+    def score(step_size, epsilon):
+        shape = min(away(epsilon, 0.5), 1 + 1e-3 * away(epsilon, 0.5))
+        return 1 + away(step_size / (0.1 + epsilon), 0.3) + shape
+
+    search = searched(score, {"step_size": 0.1, "epsilon": start}, budget=80, margin=0.01)
+    assert search.best.score < 1.2

@@ -143,3 +143,11 @@ def test_a_curve_that_turns_and_leaves_a_level_has_not_reached_it():
         "distance_sq", np.arange(0, 50, 10), np.array([0.16, 0.1, 0.072, 0.081, 0.093])
     )
     assert not turning.outcome(0.09).reached
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_run_does_not_stop_on_a_dip_below_its_noise_floor(seed):
+    """A third of the evaluations meet the level."""
+    values = noisy(seed, 0.8 ** np.arange(120) + 0.025)
+    assert not any(by_default(values[:end]).surely_holds(0.02) for end in range(2, 120))
+    assert any(by_default(values[:end]).surely_holds(0.1) for end in range(2, 40))

@@ -10,6 +10,8 @@ from gossipnet.analysis.standings import AXES, TIME, Curves, Standing, Standings
 from gossipnet.analysis.targets import LEAST_PROGRESS
 from gossipnet.analysis.wording import amount, listed, with_spread
 
+_FAR_APART = 1.5
+
 
 class Cell(NamedTuple):
     text: str
@@ -43,6 +45,8 @@ class Answer:
                 f"No method made real progress: none improved {self.metric} by "
                 f"{LEAST_PROGRESS:.0%} and kept that. There is no winner."
             )
+        if silent := [row for row in self.standings.rows if not row.competes]:
+            text += f" Left out of the race, for sending no message: {self._names(silent)}."
         if unfinished := sum(not run.finished for run in runs):
             text += f" {unfinished} of {len(runs)} runs did not finish."
         if differences := list(self.comparison.differences):
@@ -62,7 +66,7 @@ class Answer:
         return sentences
 
     def _outcome(self, standings: Standings) -> str:
-        goal, rows = self.goal(standings.target), standings.rows
+        goal, rows = self.goal(standings.target), [row for row in standings.rows if row.competes]
         finishers = [row for row in rows if row.finisher]
         if not finishers:
             qualifier = " in every trial" if any(row.reached for row in rows) else ""
@@ -89,6 +93,12 @@ class Answer:
         if len(tied) > 1:
             times = [amount("emulated_s", row.cost.mean[TIME]) for row in (tied[0], tied[-1])]
             span = " to ".join(dict.fromkeys(times))
+            if tied[-1].cost.mean[TIME] > _FAR_APART * leader.cost.mean[TIME]:
+                return (
+                    f"{self._names(tied)} cannot be told apart. They reach {goal} in {span} of "
+                    "emulated time, but too near their noise or too seldom evaluated to be sure: "
+                    "take more trials or a looser target."
+                )
             return (
                 f"{self._names(tied)} tie: they reach {goal} in {span} of emulated time, "
                 "which is within the resolution, the noise or the trials' spread."

@@ -50,6 +50,11 @@ class Curves:
             return verdict.NEVER if run.finished else verdict.NEVER._replace(lengths_short=0.0)
         return self.curves[run.run].outcome(verdict.as_error(self.metric, target), run.finished)
 
+    def is_silent(self, runs: list[RunRecord]) -> bool:
+        """Whether these runs ended without a message: each agent then solved its own problem."""
+        has_ended = all(run.finished and run.round > 0 for run in runs)
+        return has_ended and not self.last_values(runs, "messages").any()
+
     def stated_target(self, asked: float | None) -> float | None:
         """The one that was asked for, or else the scenario's."""
         if asked is not None and not math.isfinite(asked):
@@ -108,6 +113,7 @@ class Standing(NamedTuple):
     could_win: Array
     wins: Array
     """See `verdict.Ranking`."""
+    competes: bool
 
     @property
     def reached(self) -> int:
@@ -140,8 +146,10 @@ def contest(
         outcomes = [curves.outcome(run, target) for run in runs]
         totals = np.array([spent(*pair) for pair in zip(runs, outcomes, strict=True)])
         entries.append((*method, runs, outcomes, verdict.cost_of(outcomes, totals)))
-    ranking = verdict.rank([entry[-1] for entry in entries])
-    flags = zip(ranking.first, ranking.could_win, ranking.winners, strict=True)
+    silent = [curves.is_silent(curves.methods[method]) for method in methods]
+    competing = [all(silent) or not is_silent for is_silent in silent]
+    ranking = verdict.rank([entry[-1] for entry in entries], competing)
+    flags = zip(ranking.first, ranking.could_win, ranking.winners, competing, strict=True)
     return [Standing(*entry, *own) for entry, own in zip(entries, flags, strict=True)]
 
 

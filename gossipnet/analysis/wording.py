@@ -19,7 +19,6 @@ TITLES = {
     "wall_s": "Wall time",
     "loss": "Loss at the mean model",
     "agent_loss": "Loss of the agents' models",
-    "stationarity": "Stationarity gap",
     "agent_accuracy": "Agents' training accuracy",
     "agent_test_accuracy": "Agents' test accuracy",
     "grad_norm_sq": "Squared gradient norm",
@@ -27,8 +26,8 @@ TITLES = {
     "worst_distance_sq": "Worst agent's squared distance",
     "consensus_error": "Consensus error",
     "suboptimality": "Suboptimality",
-    "accuracy": "Training accuracy",
-    "test_accuracy": "Test accuracy",
+    "accuracy": "Mean model's training accuracy",
+    "test_accuracy": "Mean model's test accuracy",
     "busy_percent": "Time spent sending (%)",
     "test_loss": "Test loss",
 }

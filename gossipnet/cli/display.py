@@ -43,7 +43,7 @@ def closing_table(answer: "Answer") -> None:
             f"Cost of reaching {answer.metric} = {answer.target:.8g}{chosen} "
             "(time is emulated; - is not reached; ? was cut short and could be the least):"
         )
-    accuracy = [answer.accuracy.removeprefix("agent_").replace("_", " ")] if answer.accuracy else []
+    accuracy = [answer.accuracy.replace("_", " ")] if answer.accuracy else []
     numbers = ["rounds", "samples", "bytes", "time", "final", *accuracy]
     header = ["algorithm", *answer.comparison.swept, *numbers, "verdict", "status"]
     _print_table(header, ([cell.text for cell in row] for row in answer.rows()))

@@ -32,8 +32,6 @@ class Problem(ABC):
     """What a "full" gradient costs each agent in samples, shape (n,)."""
     has_minimizer = False
     """True if f is convex and its minimum is attained."""
-    default_error = "stationarity"
-    """What a run is judged by if no optimum is known."""
     doubt: str | None = None
     """What the user should be warned of, known once `objective` has been called."""
 

@@ -129,8 +129,6 @@ class _Checked:
 
 
 class CustomProblem(ProblemOnRows):
-    default_error = "agent_loss"  # An untrained network's gradient can be as small as any.
-
     def __init__(self, spec: Plain, loss: Loss) -> None:
         super().__init__(spec)
         self._dtype = spec["settings"]["dtype"]

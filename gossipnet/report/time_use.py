@@ -72,11 +72,11 @@ def time_split(results: Comparison, answer: Answer) -> Drawing:
             f", {row.compute_s / total:.0%} compute" if total else ""
         )
         if not row.reached:
-            text += " (not reached)"
+            text += " (ended short of the target)"
             axes.barh(place, total, 0.9, color="white", alpha=0.6, zorder=2)
         axes.text(total, place, text, va="center", size=8)
     caption = (
-        "An agent's mean time until the target, or in the whole run where it is not reached. "
+        "An agent's mean time until the target, or in the whole run where it ended short of that. "
         "Transfer includes latency; wait is for a slower neighbour or the round's barrier."
     )
     if len(means) > len(shown):

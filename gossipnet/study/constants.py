@@ -37,7 +37,7 @@ class Estimates:
     def constants(self, of_each_agent: bool, rounds: int | None) -> Constants:
         """LMT's L bounds every f_i, and D-NSS's only f."""
         given, own = self._given, self._setting.problem["settings"]
-        stated = self._stated_smoothness
+        stated = given.smoothness or own["smoothness"]
         loss = float(self._problem.objective(self._x0[:1])[0][0])
         return Constants(
             self._setting.n,
@@ -50,14 +50,6 @@ class Estimates:
             float(np.square(self._exact).sum()),
             rounds,
         )
-
-    @property
-    def _stated_smoothness(self) -> float | None:
-        return self._given.smoothness or self._setting.problem["settings"]["smoothness"]
-
-    @property
-    def smoothness_of_f(self) -> float:
-        return self._stated_smoothness or self.smoothness
 
     def _sample(self, size: int) -> Sample:
         return Sample(self._stream, next(self._counter), np.full(self._setting.n, size, np.int64))

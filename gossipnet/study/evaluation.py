@@ -28,8 +28,6 @@ class Evaluation(NamedTuple):
     least_loss: float | None
     own_models: bool
     """Whether the agents' models are scored on the data too, and not only their mean."""
-    smoothness: float | None
-    """L, if `stationarity` is wanted."""
 
     def rounds(self, first: int, last: int) -> list[int]:
         """The regular evaluations among these rounds."""
@@ -95,7 +93,7 @@ def _spread(models: Array, optimum: Array, means: Array, errors: Array) -> None:
 
 def evaluate(problem: Problem, models: Array, evaluation: Evaluation, threads: int = 1) -> Columns:
     """A value per column for each (n, d) slice of `models`."""
-    _, optimum, least_loss, own_models, smoothness = evaluation
+    _, optimum, least_loss, own_models = evaluation
     means, errors = np.zeros((len(models), models.shape[2])), np.zeros((3, len(models)))
     _spread(
         np.require(models, requirements=["C", "W"]),
@@ -125,9 +123,6 @@ def evaluate(problem: Problem, models: Array, evaluation: Evaluation, threads: i
         parts = [at(batch) for batch in batches]
     columns = {key: np.concatenate([part[key] for part in parts]).astype(float) for key in parts[0]}
     columns["consensus_error"] = errors[0]
-    if smoothness is not None:
-        with np.errstate(all="ignore"):
-            columns["stationarity"] = columns["grad_norm_sq"] + smoothness**2 * errors[0]
     if least_loss is not None:
         columns["suboptimality"] = columns["loss"] - least_loss
         columns["distance_sq"], columns["worst_distance_sq"] = errors[1], errors[2]

@@ -58,13 +58,6 @@ class Point:
     def metric(self) -> str:
         return self.table.metric or self.default_metric
 
-    @cached_property
-    def smoothness(self) -> float | None:
-        """L of `stationarity`, if that is the metric. Rounded, to be the same on every machine."""
-        if self.metric != "stationarity":
-            return None
-        return float(f"{self.estimates.smoothness_of_f:.3g}")
-
     def record(self) -> PointRecord:
         rounds, notes = self.table.most_rounds, list(self.world.notes)
         scenario = resolved(self.table, self.world) | {
@@ -80,9 +73,12 @@ class Point:
         ]
         if any(isinstance(variant.algorithm, ServerAlgorithm) for variant in self.variants):
             notes += self.world.setting.network.server_notes
-        facts = self.world.facts | {"smoothness": self.smoothness}
         return PointRecord(
-            values=self.values, scenario=scenario, facts=facts, notes=notes, code=self._code()
+            values=self.values,
+            scenario=scenario,
+            facts=self.world.facts,
+            notes=notes,
+            code=self._code(),
         )
 
     def _code(self) -> dict[str, str]:
@@ -157,7 +153,7 @@ class PlannedRun:
         goal = Goal(table.most_rounds, table.stop.budgets(), point.metric, table.stop.error)
         own_models = point.metric.startswith("agent_")
         reference = objective.optimum, objective.least_loss
-        evaluation = Evaluation(table.evaluate_every, *reference, own_models, point.smoothness)
+        evaluation = Evaluation(table.evaluate_every, *reference, own_models)
         outputs = list(self.variant.algorithm.saved_arrays)
         return RunSettings(goal, evaluation, outputs, realtime, restarts)
 
@@ -234,8 +230,7 @@ def _default_metric(objectives: list[Objective]) -> str:
     """One for the whole sweep: its points share `stop.error`, a target and a table."""
     if all(objective.optimum is not None for objective in objectives):
         return "distance_sq"
-    errors = {objective.problem.default_error for objective in objectives}
-    return errors.pop() if len(errors) == 1 else "agent_loss"
+    return "agent_loss"
 
 
 def run_memory(point: Point) -> int:

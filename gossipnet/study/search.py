@@ -113,10 +113,20 @@ class Search:
         listed = itertools.product(*self.grid.values())
         yield [self.start | dict(zip(self.grid, row, strict=True)) for row in listed]
         yield from self._cheaper_rounds()
-        for key, value in self.start.items():
-            if isinstance(value, float) and key not in self._shares:
-                yield from self._decades(key)
+        for key in self._scales():
+            yield from self._decades(key)
+        for key in self._unknown_scales():  # One that divides the step is flat along with it.
+            yield from self._decades(key, with_step=True)
         yield from self._pattern()
+
+    def _unknown_scales(self) -> list[str]:
+        """Those that may be tied to the step size, although `_STEP_FOLLOWS` does not say how."""
+        known = ("step_size", *_STEP_FOLLOWS)
+        return [key for key in self._scales() if key not in known and "step_size" in self.start]
+
+    def _scales(self) -> list[str]:
+        floats = [key for key, value in self.start.items() if isinstance(value, float)]
+        return [key for key in floats if key not in self._shares]
 
     def _cheaper_rounds(self) -> Steps:
         values = self.best.values
@@ -127,7 +137,7 @@ class Search:
             values = values | {key: self._scaled(key, count, 0.1) for key, count in counts.items()}
             yield [values]
 
-    def _decades(self, key: str) -> Steps:
+    def _decades(self, key: str, with_step: bool = False) -> Steps:
         centre = self.best.values
         nearest = round(math.log10(centre[key]))
         rungs: dict[int, Attempt] = {}
@@ -135,6 +145,9 @@ class Search:
         def climb(power: int) -> Generator[list[Values], None, bool]:
             """Whether that power of ten is allowed."""
             values = centre | {key: float(f"1e{power}")}
+            if with_step:
+                factor = values[key] / centre[key]
+                values["step_size"] = self._scaled("step_size", centre["step_size"], factor)
             if abs(power - nearest) <= _MOST_DECADES:
                 yield [values]
                 if attempt := self._find(values):
@@ -155,7 +168,10 @@ class Search:
             while (yield from climb(power + direction)):
                 here, there = rungs[power], rungs[power + direction]
                 # Far below its best, a value gains little from a step up, but more each time.
-                if not self._is_better(there, here) and not here.score - there.score > last_gain:
+                gains = self._is_better(there, here) or here.score - there.score > last_gain
+                # A value like 1e-8 may have no effect for many decades.
+                on_a_plateau = direction * power < 0 and not self._is_better(here, there)
+                if not gains and not on_a_plateau:
                     break
                 power, last_gain = power + direction, here.score - there.score
 
@@ -164,6 +180,7 @@ class Search:
         lines = deque({key: 1} for key in [*self.start, *self.grid])
         if "step_size" in self.start:
             lines += [{k: 1, "step_size": s} for k, s in _STEP_FOLLOWS.items() if k in self.start]
+        lines += [{key: 1, "step_size": sign} for key in self._unknown_scales() for sign in (1, -1)]
         factor, idle = _FIRST_FACTOR, 0
         while lines and factor > _LEAST_FACTOR:
             centre = self.best

@@ -53,7 +53,7 @@ class Objective:
 
     @cached_property
     def metrics(self) -> list[str]:
-        everything = Evaluation(None, self.optimum, self.least_loss, own_models=True, smoothness=1)
+        everything = Evaluation(None, self.optimum, self.least_loss, own_models=True)
         return list(evaluate(self.problem, self.problem.x0[None, None], everything))
 
     @cached_property
