@@ -178,7 +178,10 @@ def test_timeline_and_time_split_equal_a_hand_count():
     np.testing.assert_allclose(line.round_ends, [0.05, 0.1, 0.15])
     combined = results.comparison
     figure, _ = time_split(combined, Answer(combined, 1e-30, None))
-    assert figure.axes[0].texts[0].get_text().strip() == "1.5 s, 26% compute (not reached)"
+    assert (
+        figure.axes[0].texts[0].get_text().strip()
+        == "1.5 s, 26% compute (ended short of the target)"
+    )
 
 
 def test_link_load_is_the_share_of_time_spent_sending():

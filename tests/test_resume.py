@@ -37,11 +37,12 @@ def test_a_sweep_with_faults_continues_side_by_side():
 
 
 def test_a_target_met_only_in_the_last_round_does_not_stop_a_longer_run():
-    scenario = SCENARIO | {"evaluate_every": 50, "algorithm": SCENARIO["algorithm"][:1]}
+    steady = {"name": "dsgt", "step_size": 0.01, "batch_size": "full"}
+    scenario = SCENARIO | {"evaluate_every": 6, "algorithm": [steady]}
     error = run(scenario | {"rounds": 20}, "vector", out=None).metrics["distance_sq"].iloc[-1]
     scenario |= {"stop": {"error": float(error) * 1.001}}
     assert run(scenario | {"rounds": 20}, "vector").runs["status"][0] == "reached target"
-    assert run(scenario, "vector", resume=True).runs["round"][0] == 50
+    assert run(scenario, "vector", resume=True).runs["round"][0] == 24
     assert tables("out") == undisturbed(scenario)
 
 

@@ -201,6 +201,13 @@ class CustomProblem(ProblemOnRows):
                         metrics["accuracy"] = accuracy
         return losses, metrics
 
+    def _differences(
+        self, rows: Shards, models: Array, mean: Array, picks: Array
+    ) -> dict[str, float]:
+        own = self._scores(rows, models, np.broadcast_to(picks, (len(models), picks.shape[1])))
+        common = self._scores(rows, mean, picks)
+        return {name: float(own[name].mean() - common[name].mean()) for name in own}
+
     def _scores(self, rows: Shards, models: Array, picks: Array) -> dict[str, Array]:
         models, length = _frozen(models.astype(self._dtype, copy=False)), _part_length(rows)
         losses, accuracy = np.zeros((2, len(picks)))

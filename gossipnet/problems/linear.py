@@ -253,7 +253,7 @@ def _score(
             scores[1, m] += shares[run] * accuracy
 
 
-def _score_picks(
+def _compare_picks(
     values: Array,
     columns: Array,
     starts: Array,
@@ -263,19 +263,28 @@ def _score_picks(
     loss: int,
     picks: Array,
     models: Array,
-    scores: Array,
+    mean: Array,
+    sums: Array,
 ) -> None:
-    """Sum the loss and the hits of model i, or of the only one, on the rows picks[i]."""
-    margins = np.empty(models.shape[1] // width)
-    for i in range(picks.shape[0]):
-        x = models[i % models.shape[0]]
-        for row in picks[i]:
+    """Sum by how much model i's loss and hits exceed the mean model's, on the rows picks[i].
+
+    The loss's first-order term is left out: over all agents and rows it sums to 0, so on a sample
+    it is only noise.
+    """
+    own, common, moves = np.empty((3, models.shape[1] // width))
+    for i in range(models.shape[0]):
+        for row in picks[i % picks.shape[0]]:
             start, stop = starts[row], starts[row + 1]
-            for c in range(margins.size):
-                margins[c] = _dot(values[start:stop], columns[start:stop], x[c * width :])
-            value, hit = _slopes(loss, labels[row], margins, True)
-            scores[0, i] += value
-            scores[1, i] += hit
+            for c in range(own.size):
+                own[c] = _dot(values[start:stop], columns[start:stop], models[i, c * width :])
+                common[c] = _dot(values[start:stop], columns[start:stop], mean[0, c * width :])
+                moves[c] = own[c] - common[c]
+            own_value, own_hit = _slopes(loss, labels[row], own, True)
+            common_value, common_hit = _slopes(loss, labels[row], common, True)
+            sums[0] += own_value - common_value
+            for c in range(own.size):
+                sums[0] -= common[c] * moves[c]
+            sums[1] += int(own_hit) - int(common_hit)
 
 
 @functools.cache
@@ -290,8 +299,8 @@ def _compiled(kernel: Any, dtype: str) -> Any:
     block, out = given(real, 2), real[:, ::1]
     if kernel is _score:
         arguments: tuple[Any, ...] = (whole, given(double), block, out, double[:, ::1])
-    elif kernel is _score_picks:
-        arguments = (whole, given(whole, 2), block, double[:, ::1])
+    elif kernel is _compare_picks:
+        arguments = (whole, given(whole, 2), block, block, double[::1])
     else:
         problem = (whole, double, double, given(double), given(double))
         sample = (whole, whole, given(whole))
@@ -304,6 +313,8 @@ def load_kernels(dtype: str) -> None:
 
 
 class LinearProblem(ProblemOnRows):
+    scored_rows = 2**12  # Few will do, without the first-order term's noise.
+
     def __init__(self, spec: Plain) -> None:
         super().__init__(spec)
         settings = spec["settings"]
@@ -364,13 +375,14 @@ class LinearProblem(ProblemOnRows):
         kernel(*rows._replace(offsets=runs), self._loss, shares, models, gradients, scores)
         return scores, gradients
 
-    def _scores(self, rows: Shards, models: Array, picks: Array) -> dict[str, Array]:
-        sums = np.zeros((2, len(picks)))
-        kernel = _compiled(_score_picks, self.x0.dtype.name)
-        models = np.ascontiguousarray(models, self.x0.dtype)
-        kernel(*rows, self._loss, np.ascontiguousarray(picks), models, sums)
-        losses, accuracy = sums / picks.shape[1]
-        return {"loss": losses} | ({"accuracy": accuracy} if self._loss <= SOFTMAX else {})
+    def _differences(
+        self, rows: Shards, models: Array, mean: Array, picks: Array
+    ) -> dict[str, float]:
+        sums = np.zeros(2)
+        kernel = _compiled(_compare_picks, self.x0.dtype.name)
+        kernel(*rows, self._loss, picks, np.ascontiguousarray(models, self.x0.dtype), mean, sums)
+        loss, accuracy = (sums / (len(models) * picks.shape[1])).tolist()
+        return {"loss": loss} | ({"accuracy": accuracy} if self._loss <= SOFTMAX else {})
 
 
 def _cached_runs(rows: Shards, shard_shares: Array) -> tuple[Array, Array]:

@@ -11,13 +11,14 @@ from gossipnet.agent import Array
 from gossipnet.problems.base import Plain, Problem, penalty
 from gossipnet.problems.shards import Shards
 
-SCORED_ROWS = 2**15
-"""The rows that all agents' own models are scored on together, unless that leaves each too few."""
 _FEWEST_ROWS_EACH = 16
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class ProblemOnRows(Problem):
+    scored_rows = 2**15
+    """The rows that all agents' models are scored on together, unless that leaves each too few."""
+
     def __init__(self, spec: Plain) -> None:
         settings = spec["settings"]
         self._rows = Shards(*spec["rows"])
@@ -39,24 +40,21 @@ class ProblemOnRows(Problem):
         return self._weights / len(self._weights) if rows is self._rows else np.ones(1)
 
     @abstractmethod
-    def _scores(self, rows: Shards, models: Array, picks: Array) -> dict[str, Array]:
-        """The scores of model i, or of the only one, on the rows picks[i], without penalties."""
+    def _differences(
+        self, rows: Shards, models: Array, mean: Array, picks: Array
+    ) -> dict[str, float]:
+        """The mean of model i's scores less `mean`'s, on the rows picks[i] or on the only picks."""
 
     def agents_less_mean(self, models: Array, mean: Array) -> dict[str, float]:
         """Scoring every model on every row would cost n passes over the data. So each gets a fixed
         sample, on which the mean is scored too: what is left of the sample's noise then vanishes
         as the agents agree."""
-
-        def differences(rows: Shards, picks: Array) -> dict[str, float]:
-            own = self._scores(rows, models, np.broadcast_to(picks, (len(models), picks.shape[1])))
-            common = self._scores(rows, mean, picks)
-            return {name: float(own[name].mean() - common[name].mean()) for name in own}
-
-        found = differences(self._rows, self._picks)
+        found = self._differences(self._rows, models, mean, self._picks)
         penalties = [penalty(x, self._l2, self._nonconvex).mean() for x in (models, mean)]
         found["loss"] += float(penalties[0] - penalties[1])
         if self._test is not None and "accuracy" in found:
-            found["test_accuracy"] = differences(self._test, self._test_picks)["accuracy"]
+            tested = self._differences(self._test, models, mean, self._test_picks)
+            found["test_accuracy"] = tested["accuracy"]
         return found
 
     @cached_property
@@ -71,7 +69,7 @@ class ProblemOnRows(Problem):
     def _even_samples(self, rows: Shards) -> Array:
         """Rows at even steps of their weight in f: other ones for each agent, or all for all."""
         n, total = len(self._weights), len(rows.labels)
-        count = min(total, max(SCORED_ROWS // n, _FEWEST_ROWS_EACH))
+        count = min(total, max(self.scored_rows // n, _FEWEST_ROWS_EACH))
         shifts = np.array([0.5]) if count == total else (0.5 + _GOLDEN_RATIO * np.arange(n)) % 1
         shares_before = np.append(0, np.cumsum(self._shard_shares(rows)))
         places = np.interp(
