@@ -206,5 +206,5 @@ def test_crosses_a_plateau_of_a_parameter_that_divides_the_step(start):
         shape = min(away(epsilon, 0.5), 1 + 1e-3 * away(epsilon, 0.5))
         return 1 + away(step_size / (0.1 + epsilon), 0.3) + shape
 
-    search = searched(score, {"step_size": 0.1, "epsilon": start}, budget=80, margin=0.01)
+    search = searched(score, {"step_size": 0.1, "epsilon": start}, budget=100, margin=0.01)
     assert search.best.score < 1.2

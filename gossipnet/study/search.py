@@ -63,15 +63,25 @@ class Search:
         A gain of the share `margin` or less is not worth a move. `shares` lie between 0 and 1.
         """
         self.start, self.grid = start, grid
-        self._valid, self._budget, self._margin, self._shares = valid, budget, margin, shares
+        self.budget = budget
+        self._valid, self._margin, self._shares = valid, margin, shares
         self.tried: list[Attempt] = []
+        self._visited: list[Attempt] = []
         self.ran_out = False
         self._steps = self._search()
 
     @property
     def best(self) -> Attempt:
-        best = self.tried[0]
-        for attempt in self.tried:
+        return self._best_of(self.tried)
+
+    @property
+    def _centre(self) -> Attempt:
+        """The best since the latest start."""
+        return self._best_of(self._visited)
+
+    def _best_of(self, attempts: list[Attempt]) -> Attempt:
+        best = attempts[0]
+        for attempt in attempts:
             if self._is_better(attempt, best):
                 best = attempt
         return best
@@ -90,7 +100,7 @@ class Search:
                     values
                 ):
                     fresh.append(values)
-            room = self._budget - len(self.tried) if self.tried else len(fresh)
+            room = self.budget - len(self.tried) if self.tried else len(fresh)
             if fresh and room <= 0:
                 self.ran_out = True
                 self._steps.close()
@@ -109,14 +119,28 @@ class Search:
                 return False
         return all(one[key] == other[key] for key in self.grid)
 
+    def starts(self) -> list[Values]:
+        """A scale like 1e-8 may be flat for many decades, so the search begins once more at 1."""
+        far = {key: 1.0 for key in self._unknown_scales() if not 0.03 < self.start[key] < 30}
+        return (
+            [self.start, self.start | far]
+            if far and self._valid(self.start | far)
+            else [self.start]
+        )
+
     def _search(self) -> Steps:
+        for start in self.starts():
+            self._visited = []
+            for candidates in self._search_from(start):
+                yield candidates
+                self._visited += filter(None, map(self._find, candidates))
+
+    def _search_from(self, start: Values) -> Steps:
         listed = itertools.product(*self.grid.values())
-        yield [self.start | dict(zip(self.grid, row, strict=True)) for row in listed]
+        yield [start | dict(zip(self.grid, row, strict=True)) for row in listed]
         yield from self._cheaper_rounds()
         for key in self._scales():
             yield from self._decades(key)
-        for key in self._unknown_scales():  # One that divides the step is flat along with it.
-            yield from self._decades(key, with_step=True)
         yield from self._pattern()
 
     def _unknown_scales(self) -> list[str]:
@@ -129,25 +153,22 @@ class Search:
         return [key for key in floats if key not in self._shares]
 
     def _cheaper_rounds(self) -> Steps:
-        values = self.best.values
-        while not self.best.affordable:
+        values = self._centre.values
+        while not self._centre.affordable:
             counts = {key: values[key] for key in self.start if isinstance(values[key], int)}
             if set(counts.values()) <= {1}:
                 return
             values = values | {key: self._scaled(key, count, 0.1) for key, count in counts.items()}
             yield [values]
 
-    def _decades(self, key: str, with_step: bool = False) -> Steps:
-        centre = self.best.values
+    def _decades(self, key: str) -> Steps:
+        centre = self._centre.values
         nearest = round(math.log10(centre[key]))
         rungs: dict[int, Attempt] = {}
 
         def climb(power: int) -> Generator[list[Values], None, bool]:
             """Whether that power of ten is allowed."""
             values = centre | {key: float(f"1e{power}")}
-            if with_step:
-                factor = values[key] / centre[key]
-                values["step_size"] = self._scaled("step_size", centre["step_size"], factor)
             if abs(power - nearest) <= _MOST_DECADES:
                 yield [values]
                 if attempt := self._find(values):
@@ -157,10 +178,10 @@ class Search:
         if not (yield from climb(nearest)):
             return
         # Nothing works yet: down until a step does nothing, then up until it does harm.
-        while not self.best.made_progress and not rungs[min(rungs)].inert:
+        while not self._centre.made_progress and not rungs[min(rungs)].inert:
             if not (yield from climb(min(rungs) - 1)):
                 break
-        while not self.best.made_progress and not rungs[max(rungs)].harmful:
+        while not self._centre.made_progress and not rungs[max(rungs)].harmful:
             if not (yield from climb(max(rungs) + 1)):
                 break
         for direction in (1, -1):
@@ -168,10 +189,7 @@ class Search:
             while (yield from climb(power + direction)):
                 here, there = rungs[power], rungs[power + direction]
                 # Far below its best, a value gains little from a step up, but more each time.
-                gains = self._is_better(there, here) or here.score - there.score > last_gain
-                # A value like 1e-8 may have no effect for many decades.
-                on_a_plateau = direction * power < 0 and not self._is_better(here, there)
-                if not gains and not on_a_plateau:
+                if not self._is_better(there, here) and not here.score - there.score > last_gain:
                     break
                 power, last_gain = power + direction, here.score - there.score
 
@@ -183,9 +201,9 @@ class Search:
         lines += [{key: 1, "step_size": sign} for key in self._unknown_scales() for sign in (1, -1)]
         factor, idle = _FIRST_FACTOR, 0
         while lines and factor > _LEAST_FACTOR:
-            centre = self.best
+            centre = self._centre
             yield self._along(centre.values, lines[0], factor)
-            if self.best is not centre:
+            if self._centre is not centre:
                 idle = 0
                 continue
             lines.rotate(-1)

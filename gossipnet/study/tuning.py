@@ -189,9 +189,11 @@ def _begin(point: Point, label: str) -> Search:
             return False
         return True
 
-    budget = point.table.tune.evaluations or _ATTEMPTS + _ATTEMPTS_A_PARAMETER * len(start | grid)
+    budget = _ATTEMPTS + _ATTEMPTS_A_PARAMETER * len(start | grid)
     margin = _LEAST_GAIN[verdict.falls_to_zero(point.metric)]
-    return Search(start, grid, valid, budget, margin, shares)
+    search = Search(start, grid, valid, budget, margin, shares)
+    search.budget = point.table.tune.evaluations or budget * len(search.starts())
+    return search
 
 
 def _is_share(method: type[Algorithm], key: str) -> bool:
