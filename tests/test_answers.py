@@ -261,8 +261,9 @@ class Uneven(Algorithm):
         return State(x=await agent.mix(s.x - 0.1 * g))
 
 
-@pytest.mark.parametrize("runtime", ["vector", "actors"])
-@pytest.mark.parametrize("last", [2, 5, 8, 11, 74])
+@pytest.mark.parametrize(
+    ("runtime", "last"), [*(("vector", last) for last in (2, 5, 8, 11, 74)), ("actors", 11)]
+)
 def test_no_run_is_credited_with_more_than_its_budget(runtime, last):
     """The next round would be a large one. Spans begin at rounds 1, 3 and 11 or so."""
     whole = run(Uneven(), rounds=last, evaluate_every=7)

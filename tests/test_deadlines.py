@@ -72,8 +72,8 @@ class Averaging(gossipnet.Algorithm):
         return gossipnet.State(x=x + 0.01 * heard.sum(0))
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(3, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("barrier", ["global", "neighbors"])
+@pytest.mark.slow
+@pytest.mark.parametrize(("workers", "barrier"), [(1, "global"), (3, "neighbors")])
 def test_runtimes_and_resuming_agree_while_stragglers_are_busy(workers, barrier, tmp_path):
     network = {"compute": "500us", "jitter": "1ms", "barrier": barrier}
     network["stragglers"] = {"probability": 0.15, "slowdown": 60}

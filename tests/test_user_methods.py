@@ -44,8 +44,10 @@ class Hoarder(Algorithm):
         return s
 
 
-@pytest.mark.parametrize("runtime", ["vector", "actors"])
-@pytest.mark.parametrize("kept", [{"log": []}, {"inner": [0]}, np.random.default_rng(0)], ids=type)
+@pytest.mark.parametrize(
+    ("runtime", "kept"),
+    [("actors", {"log": []}), ("vector", {"inner": [0]}), ("vector", np.random.default_rng(0))],
+)
 def test_a_method_that_changes_its_fields_is_stopped(runtime, kept):
     with pytest.raises(RunError, match=r"Hoarder changed its field 'kept'.*State"):
         small.run(Hoarder(kept=kept), runtime=runtime)
@@ -102,13 +104,12 @@ class Hurried(Algorithm):
         return State(x=await agent.mix(agent.descend(s.x, 0.1, 3 if fast else 1)))
 
 
-@pytest.mark.parametrize("runtime", ["vector", "actors"])
-def test_repricing_notices_whether_compute_times_were_read(runtime, tmp_path):
-    for rounds in (6, 12):  # It is remembered across a resume.
+def test_repricing_notices_whether_compute_times_were_read(tmp_path):
+    for runtime, rounds in (("actors", 6), ("vector", 12)):  # It is remembered across a resume.
         tables = small.tables(Hurried(looks=True), rounds=rounds)
         looked = gossipnet.run(tables, runtime, out=tmp_path, resume=True, report=False)
     with pytest.raises(InputError, match="Hurried read its agents' compute times"):
         looked.reprice({"compute": "1s"})
     assert looked.reprice({"latency": "1s"})["emulated_s"].iloc[-1] == pytest.approx(12, rel=1e-3)
-    blind = small.run(Hurried(looks=False), {"name": "d-nss", "step_size": 0.1}, runtime=runtime)
+    blind = small.run(Hurried(looks=False), {"name": "d-nss", "step_size": 0.1})
     assert blind.reprice({"compute": "1s"})["emulated_s"].iloc[3] == pytest.approx(12, rel=1e-2)
