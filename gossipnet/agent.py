@@ -272,6 +272,10 @@ class Algorithm(Table):
         """Why the method would fail on this graph at any step size, although it is tolerated."""
         return None
 
+    def mixing_rate(self) -> float:
+        """The share of a gossip step that a round makes. A run with next to none cannot win."""
+        return 1.0
+
     def derived(self, n: int, lam: float, rounds: int) -> dict[str, Any]:
         """Values for the fields that were left at None, filled in and recorded before the run."""
         return {}

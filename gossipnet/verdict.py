@@ -28,7 +28,7 @@ _FEWEST_NEIGHBOURS = 2
 _FEWEST_ROUNDS_FOR_A_TREND = 50
 _POSSIBLE_SPEED_UP = 2
 _FEWEST_TO_CONFIRM = 10
-_STEADY = 1.3
+_STEADY = 1.2
 
 
 @cache
@@ -127,13 +127,17 @@ class Curve:
             return False
         if len(self._errors) == 1 or self._falls_steadily():
             return True
-        recent = self._errors[min(self._tail, max(0, len(self._errors) - _FEWEST_TO_CONFIRM)) :]
+        first = min(self._row_at(0.5), max(0, len(self._errors) - _FEWEST_TO_CONFIRM))
+        recent = self._errors[first:]
         return bool(np.quantile(recent, 0.9, method="higher") <= level)
 
     def _falls_steadily(self) -> bool:
-        """Noise would not keep one slope over four steps."""
-        slopes = np.diff(self._scaled(self._errors[-5:])) / np.diff(self._rounds[-5:])
-        return len(slopes) == 4 and _STEADY * slopes.max() <= slopes.min() < 0
+        """Noise would not keep one slope over four steps, and an oscillation gathers speed."""
+        slopes = np.diff(self._scaled(self._errors)) / np.diff(self._rounds)
+        if len(slopes) < 4:
+            return False
+        latest, half_way = slopes[-4:], slopes[min(self._row_at(0.5), len(slopes) - 4)]
+        return bool(_STEADY * max(latest.max(), half_way) <= latest.min() < 0)
 
     def outcome(self, level: float, finished: bool = True) -> Outcome:
         held = _holds_from(self._typical, level)

@@ -67,7 +67,26 @@ def test_a_method_that_sends_nothing_does_not_compete():
     loose = 0.9 * results.metrics["distance_sq"].iloc[0]
     assert results.summary(loose)["verdict"].tolist() == ["reached", "reached"]
     assert winners(results, target=loose) == ["dsgd"]
-    assert "for sending no message: Alone" in results.answer(loose)
+    assert "for never mixing: Alone" in results.answer(loose)
+
+
+def test_token_gossip_on_like_data_neither_wins_nor_sets_the_target():
+    token = method(
+        "choco-sgd", 0.5, 1, consensus_step_size=1e-9, codec={"name": "top-k", "count": 1}
+    )
+    tables = {
+        "data": {"source": "synthetic", "rows": 20_000, "features": 50, "scale": "unit-norm"},
+        "problem": {},
+        "network": {"bandwidth": "100kbit/s"},
+        "stop": {"time": "5s"},
+    }
+    results, without = (
+        run(token, method("dsgd", 0.5, 1), **tables),
+        run(method("dsgd", 0.5, 1), **tables),
+    )
+    assert results.summary()["final"].is_monotonic_increasing  # Alone, its agents get further.
+    assert winners(results) == ["dsgd"]
+    assert results.summary().attrs == without.summary().attrs
 
 
 def test_a_run_that_spent_all_its_time_short_of_the_target_has_not_reached_it():

@@ -208,3 +208,10 @@ def test_crosses_a_plateau_of_a_parameter_that_divides_the_step(start):
 
     search = searched(score, {"step_size": 0.1, "epsilon": start}, budget=100, margin=0.01)
     assert search.best.score < 1.2
+
+
+def test_a_scale_that_diverges_when_small_is_searched_upwards():
+    search = searched(
+        lambda rho: 1 + away(rho, 0.15) if rho > 0.01 else math.inf, {"rho": 1e-8}, budget=60
+    )
+    assert search.best.values["rho"] == pytest.approx(0.15, rel=0.2)

@@ -151,3 +151,14 @@ def test_a_run_does_not_stop_on_a_dip_below_its_noise_floor(seed):
     values = noisy(seed, 0.8 ** np.arange(120) + 0.025)
     assert not any(by_default(values[:end]).surely_holds(0.02) for end in range(2, 120))
     assert any(by_default(values[:end]).surely_holds(0.1) for end in range(2, 40))
+
+
+@pytest.mark.parametrize("level", [0.3, 0.1, 0.03])
+def test_a_fall_that_gathers_speed_does_not_stop_the_run_at_once(level):
+    """It may be the first trough of an oscillation."""
+    rounds = np.arange(400)
+    values = np.exp(-rounds / 100) * (np.cos(rounds / 28) ** 2 + 0.005)
+    first = int(np.argmax(values <= level))
+    assert not any(
+        by_default(values[:end]).surely_holds(level) for end in range(2, int(1.6 * first))
+    )

@@ -46,7 +46,7 @@ class Answer:
                 f"{LEAST_PROGRESS:.0%} and kept that. There is no winner."
             )
         if silent := [row for row in self.standings.rows if not row.competes]:
-            text += f" Left out of the race, for sending no message: {self._names(silent)}."
+            text += f" Left out of the race, for never mixing: {self._names(silent)}."
         if unfinished := sum(not run.finished for run in runs):
             text += f" {unfinished} of {len(runs)} runs did not finish."
         if differences := list(self.comparison.differences):
@@ -91,17 +91,20 @@ class Answer:
                 f"{self._names(rivals)} could still be sooner, and needs a longer run to tell."
             )
         if len(tied) > 1:
+            slowest = tied[-1].cost.mean[TIME]
+            between = [r for r in ranked if not r.first[TIME] and r.cost.mean[TIME] < slowest]
+            beaten = f" {name} is surely sooner than {self._names(between)}." if between else ""
             times = [amount("emulated_s", row.cost.mean[TIME]) for row in (tied[0], tied[-1])]
             span = " to ".join(dict.fromkeys(times))
-            if tied[-1].cost.mean[TIME] > _FAR_APART * leader.cost.mean[TIME]:
+            if slowest > _FAR_APART * leader.cost.mean[TIME]:
                 return (
                     f"{self._names(tied)} cannot be told apart. They reach {goal} in {span} of "
                     "emulated time, but too near their noise or too seldom evaluated to be sure: "
-                    "take more trials or a looser target."
+                    f"take more trials or a looser target.{beaten}"
                 )
             return (
                 f"{self._names(tied)} tie: they reach {goal} in {span} of emulated time, "
-                "which is within the resolution, the noise or the trials' spread."
+                f"which is within the resolution, the noise or the trials' spread.{beaten}"
             )
         if len(ranked) == 1:
             alone = "Only " if len(rows) > 1 else ""

@@ -1,5 +1,6 @@
 """What each method spent to reach a level, and which one won."""
 
+import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from gossipnet.verdict import Cost, Curve, Outcome
 
 AXES = ("round", "samples", "wire_bytes", "emulated_s")
 TIME = AXES.index("emulated_s")
+_LEAST_GOSSIP = 0.01
 _ACCURACIES = ("agent_test_accuracy", "test_accuracy", "agent_accuracy", "accuracy")
 
 
@@ -50,10 +52,17 @@ class Curves:
             return verdict.NEVER if run.finished else verdict.NEVER._replace(lengths_short=0.0)
         return self.curves[run.run].outcome(verdict.as_error(self.metric, target), run.finished)
 
-    def is_silent(self, runs: list[RunRecord]) -> bool:
-        """Whether these runs ended without a message: each agent then solved its own problem."""
-        has_ended = all(run.finished and run.round > 0 for run in runs)
-        return has_ended and not self.last_values(runs, "messages").any()
+    def never_mixes(self, runs: list[RunRecord]) -> bool:
+        """Each agent then solves its own problem, which on like data can pass for learning."""
+        if not all(run.finished and run.round > 0 and run.run in self._rows for run in runs):
+            return False
+        messages = self.comparison.metrics["messages"].to_numpy()
+        silent = all(np.ptp(messages[self._rows[run.run]]) == 0 for run in runs)
+        return silent or all(run.mixing_rate * run.round < _LEAST_GOSSIP for run in runs)
+
+    def competing(self, methods: Sequence[tuple[int, str]]) -> list[bool]:
+        apart = [self.never_mixes(self.methods[method]) for method in methods]
+        return [all(apart) or not is_apart for is_apart in apart]
 
     def stated_target(self, asked: float | None) -> float | None:
         """The one that was asked for, or else the scenario's."""
@@ -85,7 +94,8 @@ class Curves:
     def automatic(self) -> Levels | None:
         """Points that differ only in their methods' settings are one contest."""
         contests: dict[str, list[list[Curve]]] = {}
-        for (point, _), runs in self.methods.items():
+        competing = self.competing(list(self.methods))
+        for (point, _), runs in itertools.compress(self.methods.items(), competing):
             begun = [run for run in runs if run.run in self._rows]
             if begun and all(run.run in self.curves for run in begun):
                 trials = [self.curves[run.run] for run in begun]
@@ -146,8 +156,7 @@ def contest(
         outcomes = [curves.outcome(run, target) for run in runs]
         totals = np.array([spent(*pair) for pair in zip(runs, outcomes, strict=True)])
         entries.append((*method, runs, outcomes, verdict.cost_of(outcomes, totals)))
-    silent = [curves.is_silent(curves.methods[method]) for method in methods]
-    competing = [all(silent) or not is_silent for is_silent in silent]
+    competing = curves.competing(methods)
     ranking = verdict.rank([entry[-1] for entry in entries], competing)
     flags = zip(ranking.first, ranking.could_win, ranking.winners, competing, strict=True)
     return [Standing(*entry, *own) for entry, own in zip(entries, flags, strict=True)]

@@ -45,6 +45,7 @@ class RunRecord(Record):
     round: int = -1
     reason: str = ""
     notes: list[str] = []
+    mixing_rate: float = 1.0
     read_compute_time: bool | None = False
     """None if that was not recorded."""
     rows_bytes: int = 0

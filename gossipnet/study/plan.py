@@ -146,6 +146,7 @@ class PlannedRun:
             trial=self.trial,
             point=self.point.number,
             unsupported="; ".join(self.variant.unsupported),
+            mixing_rate=self.variant.algorithm.mixing_rate(),
         )
 
     def settings(self, realtime: bool, restarts: int) -> RunSettings:

@@ -146,7 +146,7 @@ class Search:
     def _unknown_scales(self) -> list[str]:
         """Those that may be tied to the step size, although `_STEP_FOLLOWS` does not say how."""
         known = ("step_size", *_STEP_FOLLOWS)
-        return [key for key in self._scales() if key not in known and "step_size" in self.start]
+        return [key for key in self._scales() if key not in known]
 
     def _scales(self) -> list[str]:
         floats = [key for key, value in self.start.items() if isinstance(value, float)]
@@ -181,7 +181,10 @@ class Search:
         while not self._centre.made_progress and not rungs[min(rungs)].inert:
             if not (yield from climb(min(rungs) - 1)):
                 break
-        while not self._centre.made_progress and not rungs[max(rungs)].harmful:
+        harms_when_small = rungs[min(rungs)].harmful  # Then it divides the step.
+        while not self._centre.made_progress and (
+            harms_when_small or not rungs[max(rungs)].harmful
+        ):
             if not (yield from climb(max(rungs) + 1)):
                 break
         for direction in (1, -1):
@@ -198,7 +201,9 @@ class Search:
         lines = deque({key: 1} for key in [*self.start, *self.grid])
         if "step_size" in self.start:
             lines += [{k: 1, "step_size": s} for k, s in _STEP_FOLLOWS.items() if k in self.start]
-        lines += [{key: 1, "step_size": sign} for key in self._unknown_scales() for sign in (1, -1)]
+            lines += [
+                {key: 1, "step_size": sign} for key in self._unknown_scales() for sign in (1, -1)
+            ]
         factor, idle = _FIRST_FACTOR, 0
         while lines and factor > _LEAST_FACTOR:
             centre = self._centre

@@ -186,3 +186,6 @@ class PublicCopies(Scheduled):
     """How the differences are compressed: a name, or a table with the name and its settings."""
     consensus_step_size: Fraction = 0.1
     """The factor on the gossip term (gamma). Harsher compression needs a smaller one."""
+
+    def mixing_rate(self) -> float:
+        return self.consensus_step_size
