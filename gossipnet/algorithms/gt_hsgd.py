@@ -3,13 +3,13 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from gossipnet.agent import Agent, BatchSize, GraphFacts, State
-from gossipnet.algorithms.pieces.base import CHANGING_W, Count, MultiGossip, filled, root_of_batch
-from gossipnet.algorithms.pieces.mixing import fastmix, objection_to_oscillation
+from gossipnet.agent import Agent, BatchSize, State
+from gossipnet.algorithms.pieces.base import CHANGING_W, Count, TrackedGossip, filled, root_of_batch
+from gossipnet.algorithms.pieces.mixing import fastmix
 from gossipnet.algorithms.pieces.updates import gradient_pair, moved, tracked
 
 
-class GTHSGD(MultiGossip):
+class GTHSGD(TrackedGossip):
     """GT-SA on the hybrid (STORM) estimate v <- g(x) + (1 - beta)(v - g(x_prev)).
 
         y <- W^R (y + v - v_prev);  x <- W^R (x - a y)
@@ -36,11 +36,6 @@ class GTHSGD(MultiGossip):
     def derived(self, n: int, lam: float, rounds: int) -> dict[str, Any]:
         defaults = self.unset(small_batch_size=root_of_batch(self.batch_size))
         return super().derived(n, lam, rounds) | defaults
-
-    def objection(self, graph: GraphFacts) -> str | None:
-        return super().objection(graph) or objection_to_oscillation(
-            graph, filled(self.gossip_rounds)
-        )
 
     async def start(self, agent: Agent) -> State:
         zero = np.zeros_like(agent.x0)

@@ -1,12 +1,12 @@
 import numpy as np
 
-from gossipnet.agent import Agent, BatchSize, GraphFacts, State
-from gossipnet.algorithms.pieces.base import CHANGING_W, MultiGossip, filled
-from gossipnet.algorithms.pieces.mixing import fastmix, objection_to_oscillation
+from gossipnet.agent import Agent, BatchSize, State
+from gossipnet.algorithms.pieces.base import CHANGING_W, TrackedGossip, filled
+from gossipnet.algorithms.pieces.mixing import fastmix
 from gossipnet.algorithms.pieces.updates import moved, tracked
 
 
-class GTSA(MultiGossip):
+class GTSA(TrackedGossip):
     """ProxGT-SA without a proximal term: y <- W^R (y + g(x) - g_prev);  x <- W^R (x - a y).
 
     Every W must be doubly stochastic, and also fixed and symmetric if `accelerated`.
@@ -23,11 +23,6 @@ class GTSA(MultiGossip):
     """The large batch (B); under an `allocation`, its mean over agents."""
     accelerated: bool = False
     """FastMix if true, else plain powers of W."""
-
-    def objection(self, graph: GraphFacts) -> str | None:
-        return super().objection(graph) or objection_to_oscillation(
-            graph, filled(self.gossip_rounds)
-        )
 
     async def start(self, agent: Agent) -> State:
         zero = np.zeros_like(agent.x0)

@@ -1,12 +1,12 @@
 import numpy as np
 
-from gossipnet.agent import Agent, GraphFacts, State
-from gossipnet.algorithms.pieces.base import CHANGING_W, MultiGossip, TwoBatchSizes, filled
-from gossipnet.algorithms.pieces.mixing import fastmix, objection_to_oscillation
+from gossipnet.agent import Agent, State
+from gossipnet.algorithms.pieces.base import CHANGING_W, TrackedGossip, TwoBatchSizes, filled
+from gossipnet.algorithms.pieces.mixing import fastmix
 from gossipnet.algorithms.pieces.updates import moved, sarah, tracked
 
 
-class GTSRO(TwoBatchSizes, MultiGossip):
+class GTSRO(TwoBatchSizes, TrackedGossip):
     """ProxGT-SR-O without a proximal term: GT-SA on the SARAH estimate v.
 
         y <- W^R (y + v - v_prev);  x <- W^R (x - a y)
@@ -24,11 +24,6 @@ class GTSRO(TwoBatchSizes, MultiGossip):
 
     accelerated: bool = False
     """FastMix if true, else plain powers of W."""
-
-    def objection(self, graph: GraphFacts) -> str | None:
-        return super().objection(graph) or objection_to_oscillation(
-            graph, filled(self.gossip_rounds)
-        )
 
     async def start(self, agent: Agent) -> State:
         zero = np.zeros_like(agent.x0)

@@ -10,6 +10,7 @@ from gossipnet.algorithms.pieces.mixing import (
     halving_rounds,
     left_of_oscillation,
     loopless_momentum,
+    objection_to_oscillation,
 )
 from gossipnet.limits import MAX_BATCH
 
@@ -137,6 +138,14 @@ class MultiGossip(Scheduled):
             f"diverges with gossip_rounds = {self.gossip_rounds} where W has the eigenvalue "
             f'{graph.smallest_eigenvalue:.2g}; take more, or weights = "lazy-metropolis"'
         )
+
+
+class TrackedGossip(MultiGossip):
+    """A method that gossips its tracker and then its model, by default with plain powers of W."""
+
+    def objection(self, graph: GraphFacts) -> str | None:
+        rounds = filled(self.gossip_rounds)
+        return super().objection(graph) or objection_to_oscillation(graph, rounds)
 
 
 class Loopless(Scheduled):
