@@ -6,6 +6,7 @@ k is 1 unless the algorithm says `rowwise = True`.
 
 import inspect
 from abc import abstractmethod
+from collections.abc import Awaitable, Coroutine, Sequence
 from enum import StrEnum
 from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self, get_args
@@ -124,10 +125,20 @@ class Agent(Protocol):
         as q = decode(encode(v)) and gives Wq + (v - q), which keeps the network's mean.
         """
 
-    async def exchange(self, messages: Array) -> Array:
-        """One phase: send row j of `messages` to `neighbors[j]`, and get their rows likewise.
+    async def exchange(self, messages: Array, to: Sequence[int] | Array | None = None) -> Array:
+        """One phase: send row j of `messages` to `to[j]`, and get a row from each of `neighbors`.
 
-        Needs k = 1 and an undirected graph. A message that does not arrive reads as zeros.
+        `to` is some of `neighbors`, by default all, and only those are charged. A message that
+        is not sent or does not arrive reads as zeros. Needs k = 1 and an undirected graph.
+        """
+
+    async def allreduce(self, *values: Array) -> Any:
+        """2(n - 1) phases around a ring: the mean of each value, the same bits for all agents."""
+
+    async def overlap(self, sending: Coroutine[Any, Any, Any]) -> Awaitable[Any]:
+        """Begin `sending`, such as `agent.mix(x)`, and go on computing. Await this for its result.
+
+        That must be in the same round. It waits for all that the agent has begun so far.
         """
 
     async def average(self, *values: Array) -> Any:
@@ -210,6 +221,8 @@ class Algorithm(Table):
     balanced_digraphs: ClassVar[bool] = False
     """True if a directed graph will do as long as its W is doubly stochastic."""
     needs_tree: ClassVar[bool] = False
+    needs_everyone: ClassVar[bool] = False
+    """True if it takes a graph that changes, but no faults."""
     tunable: ClassVar[tuple[str, ...]] = ("step_size", "batch_size", "local_steps", "gossip_rounds")
     """The fields that `tune` moves. A subclass's are added to those of its bases."""
     saved_arrays: ClassVar[tuple[str, ...]] = ("x_sampled",)

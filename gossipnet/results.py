@@ -82,6 +82,13 @@ class Results:
     def links(self) -> "pd.DataFrame":
         return self.table("links")
 
+    @cached_property
+    def physical_links(self) -> "pd.DataFrame":
+        """What each link, and each limited uplink or downlink, carried in each run, by name."""
+        from gossipnet.analysis.physical_links import physical_links
+
+        return physical_links(self.comparison)
+
     def run_id(self, algorithm: str, trial: int = 0, point: int = 0) -> str:
         runs = self.stored.header.runs
         for run in runs:

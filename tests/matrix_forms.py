@@ -373,6 +373,7 @@ def relaysum(w, T):
     return X
 
 
+@form("allreduce-sgd")
 @form("centralized-sgd")
 def centralized_sgd(w, T):
     x = np.zeros(D)

@@ -7,6 +7,7 @@ import numpy as np
 import gossipnet
 from gossipnet.network import frames
 from gossipnet.network.faults import Faults
+from gossipnet.network.lines import lines_of
 from gossipnet.network.meter import Meter
 from gossipnet.network.routes import Routes
 from gossipnet.network.table import FaultTable, NetworkTable
@@ -23,9 +24,11 @@ class Net:
     """A meter on its own, with no algorithm behind it."""
 
     def __init__(self, graph="ring", n=4, faults=None, seed=0, folder=Path(), **network):
+        """`graph` may also be a whole [topology] table."""
         shape = {"graph": graph} | ({"agents": n} if n else {})
+        shape = graph if isinstance(graph, dict) else shape
         self.topology = build_topology(TopologyTable.parse(shape), seed=seed, folder=folder)
-        free = {"latency": 0, "bandwidth": "unlimited", "compute": "1s"}
+        free = {"latency": 0, "bandwidth": "unlimited", "compute": "1s", "transport": "ideal"}
         table = NetworkTable.parse(network if "profile" in network else free | network, "network")
         self.network = build_network(table, self.topology, seed, folder)
         resolved = Faults.of(FaultTable.parse(faults or {}, "faults"), self.topology)
@@ -50,7 +53,7 @@ class Net:
         return sum(self.meter.time_split().values())
 
     def link(self, key, sender, receiver):
-        return self.network.link_values(key, np.array([sender * (self.n + 1) + receiver]))[0]
+        return lines_of(self.network, np.array([sender * (self.n + 1) + receiver])).values[key][0]
 
 
 def scenario(*algorithms, **tables):

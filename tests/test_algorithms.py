@@ -1,6 +1,7 @@
 """Each method against its matrix form, its costs counted by hand, and the other runtime."""
 
 import math
+from fractions import Fraction
 from functools import cache
 
 import matrix_forms
@@ -52,11 +53,12 @@ TRAFFIC = {
     "push-diging": (1, 2 * VECTOR + 8),
     "push-pull": (1, 2 * VECTOR),
     "relaysum": (1, VECTOR + 8),
+    "allreduce-sgd": (2 * (N - 1), Fraction(VECTOR, N)),
     "centralized-sgd": (2, VECTOR),
     "fedavg": (2, VECTOR),
     "scaffold": (2, 2 * VECTOR),
 }
-SERVED = ("centralized-sgd", "fedavg", "scaffold")
+ONE_EACH = ("allreduce-sgd", "centralized-sgd", "fedavg", "scaffold")
 OWN_GRAPHS = {"relaysum": TREE, "sgp": DIGRAPH, "push-diging": DIGRAPH, "push-pull": DIGRAPH}
 
 
@@ -96,7 +98,7 @@ def test_the_runtimes_agree_to_the_bit_and_send_what_was_counted_by_hand(name):
     assert 0 < heads < T
     talking_rounds = {"nids": T - 1, "proxskip": heads}.get(name, T)
     phases, payload = TRAFFIC[name]
-    messages = talking_rounds * phases * (N if name in SERVED else world.links.sum())
+    messages = talking_rounds * phases * (N if name in ONE_EACH else world.links.sum())
     spent = counters.loc[T] - counters.loc[0]
     assert (spent["messages"], spent["payload_bytes"]) == (messages, messages * payload)
     probes = name in ("d-nss", "d-nss-vr")

@@ -87,8 +87,6 @@ def test_a_bundled_scenario_runs(name):
             pytest.importorskip("torch")
         if scenario.tables.get("data", {}).get("source") in DOWNLOADS:
             scenario = scenario.replacing(data={"source": "synthetic", "scale": "unit-norm"})
-        if name == "geant":
-            scenario = scenario.replacing(topology={"graph": "ring", "agents": 40})
         assert set(gossipnet.run(scenario, "vector").runs["status"]) == {"done"}
 
 

@@ -142,7 +142,7 @@ def test_the_network_changes_costs_and_never_values():
 
 
 def test_whole_runs_by_hand():
-    network = {"latency": "50ms", "bandwidth": "1Mbit/s", "compute": "1ms"}
+    network = {"latency": "50ms", "bandwidth": "1Mbit/s", "compute": "1ms", "transport": "ideal"}
     tracking = {"name": "dsgt", "step_size": 0.1, "batch_size": 4}
     server = {"name": "fedavg", "step_size": 0.1, "local_steps": 3}
     results = run(tracking, server, network=network)

@@ -66,7 +66,7 @@ def test_a_profile_fills_only_what_is_left_out():
 def latencies(distribution, seed=0):
     net = Net("complete", 60, seed=seed, latency=distribution)
     keys = np.arange(60)[:, None] * 61 + np.arange(60)
-    table = net.network.link_values("latency", keys.ravel()).reshape(60, 60)
+    table = net.network.drawn_values("latency", keys.ravel()).reshape(60, 60)
     assert np.array_equal(table, table.T)
     return table[np.triu_indices(60, 1)]
 

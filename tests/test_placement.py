@@ -7,7 +7,7 @@ import small
 
 import gossipnet
 from gossipnet import InputError
-from gossipnet.network.placement import Paths
+from gossipnet.topology.distances import Distances
 
 CHAIN = "source,target,latency_ms\na,b,10\nb,c,20\nc,d,40\nd,e,5\n"
 
@@ -16,7 +16,7 @@ def study(folder, topology, **network):
     (folder / "chain.csv").write_text(CHAIN)
     topology = {key: value.format(folder / "chain.csv") for key, value in topology.items()}
     tables = small.tables(topology=topology, algorithm=[{"name": "fedavg", "step_size": 0.01}])
-    tables["network"] = {"bandwidth": "unlimited", "compute": 0} | network
+    tables["network"] = {"bandwidth": "unlimited", "compute": 0, "transport": "ideal"} | network
     return gossipnet.run(tables | {"rounds": 3}, "vector")
 
 
@@ -38,14 +38,14 @@ def test_a_server_can_be_moved_afterwards_or_left_unplaced(tmp_path):
     moved = results.reprice({"server": "e"})
     assert moved["emulated_s"].iloc[-1] == pytest.approx(3 * 0.15)
     assert "the server sits at node e" in moved.attrs["notes"]
-    unplaced = study(tmp_path, {"graph": "{}"}, server=False)
+    unplaced = study(tmp_path, {"graph": "{}"}, routed=False)
     assert unplaced.rounds["emulated_s"].iloc[-1] == pytest.approx(0.002)
 
 
 def test_a_place_needs_a_file_and_one_of_its_nodes(tmp_path):
-    with pytest.raises(InputError, match=r"network\.server needs latencies"):
+    with pytest.raises(InputError, match=r"network\.server needs a graph file"):
         study(tmp_path, {"graph": "ring"}, server=0)
-    with pytest.raises(InputError, match=r"network\.server: unknown agent 'z'"):
+    with pytest.raises(InputError, match=r"network\.server: unknown node 'z'"):
         study(tmp_path, {"graph": "{}"}, server="z")
 
 
@@ -55,6 +55,5 @@ def test_the_most_central_node_is_networkxs_centre(seed):
     for a, b, link in graph.edges(data=True):
         link["s"] = np.linalg.norm(np.subtract(graph.nodes[a]["pos"], graph.nodes[b]["pos"]))
     links = nx.to_scipy_sparse_array(graph, weight="s", format="coo")
-    assert Paths(120, links.row, links.col, links.data).most_central() in nx.center(
-        graph, weight="s"
-    )
+    distances = Distances(120, links.row, links.col, links.data, mesh=False)
+    assert distances.most_central(np.arange(120)) in nx.center(graph, weight="s")

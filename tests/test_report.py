@@ -40,7 +40,12 @@ def run(**changes):
         "data": {"source": "synthetic", "rows": 120, "features": 4},
         "problem": {"loss": "logistic", "l2": 0.5},
         "topology": {"graph": "ring", "agents": 4},
-        "network": {"latency": "10ms", "bandwidth": "1Mbit/s", "compute": "1ms"},
+        "network": {
+            "latency": "10ms",
+            "bandwidth": "1Mbit/s",
+            "compute": "1ms",
+            "transport": "ideal",
+        },
         "algorithm": [method("dsgd"), method("dsgt")],
     }
     return gossipnet.run(scenario | changes, "vector", jobs=1)
@@ -267,7 +272,7 @@ def test_an_interrupted_folder_without_totals_or_checkpoints(tmp_path, unrendere
 
 
 def test_the_map_is_left_out_of_huge_runs(tmp_path, unrendered, monkeypatch):
-    monkeypatch.setattr(winners, "_BUDGET", 1e3)
+    monkeypatch.setattr(winners, "_SECONDS", 0.0)
     assert "runs are too long" in page_of([plain()], tmp_path)
 
 

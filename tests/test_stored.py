@@ -21,8 +21,9 @@ def assert_same_metrics(found, expected):
     pd.testing.assert_frame_equal(*tables, rtol=1e-9)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", [*range(1, FORMAT + 1), "2-ideal"])
 def test_a_stored_folder_opens_and_goes_on(version, tmp_path):
+    """The scenario of "2-ideal" has no network.transport, like that of format 1."""
     folder = shutil.copytree(STORED / f"format-{version}", tmp_path / "results")
     old = gossipnet.load(folder)
     assert (len(old.rounds), len(old.agents), len(old.links)) == (10, 6, 8)
@@ -33,7 +34,8 @@ def test_a_stored_folder_opens_and_goes_on(version, tmp_path):
 
     longer = gossipnet.Scenario.load(STORED / "scenario.toml").replacing(rounds=8)
     resumed = gossipnet.run(longer, "vector", out=folder, resume=True, report=False)
-    assert_same_metrics(resumed, gossipnet.run(longer, "vector"))
+    then = {"network.transport": "ideal"} if version in (1, "2-ideal") else {}
+    assert_same_metrics(resumed, gossipnet.run(longer, "vector", set=then))
 
 
 @pytest.fixture
@@ -73,6 +75,7 @@ def test_format_1_resumes_under_its_own_defaults_and_never_under_other_rules(fol
     resume(folder, 20)
     resumed = resume(folder, 25)
     then = {"rounds": 25, "evaluate_every": 10, "metric": "grad_norm_sq"}
+    then |= {"network.transport": "ideal", "network.routed": False}
     assert_same_metrics(resumed, gossipnet.run(VARIED / "scenario.toml", "vector", set=then))
     assert contents(folder / migration.BACKUP) == before
 

@@ -88,6 +88,8 @@ def declares(name, setup):
     declared = set(method.tolerates)
     if method.balanced_digraphs or DIRECTED in declared:
         declared.add("balanced")
+    if method.needs_everyone and "faults" in SETUPS[setup].changes:
+        return False
     return SETUPS[setup].demands <= declared
 
 

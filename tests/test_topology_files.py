@@ -209,12 +209,9 @@ def test_attributes_are_used_or_named(load):
     topology = load(two_nodes(link, 'host_bandwidth_up "1 Mbit"'), "g.gml", latency_unit="s")
     assert np.nanmax(topology.link_latency) == 0.00005
     unused = " ".join(note for note in topology.notes if "not used" in note)
-    assert re.findall(r"'(\w+)'", unused) == [
-        "jitter",
-        "packet_loss",
-        "distance",
-        "host_bandwidth_up",
-    ]
+    assert re.findall(r"'(\w+)'", unused) == ["distance"]
+    found = {key: np.nanmax(values) for key, values in topology.physical.values.items()}
+    assert found == {"latency": 5e-5, "jitter": 1e-3, "packet_loss": 0.1, "uplink": 1e6}
 
 
 def test_graphml_defaults_fill_the_gaps(load, tmp_path):

@@ -36,6 +36,7 @@ _CLASSES = {
     "push-diging": "PushDIGing",
     "push-pull": "PushPull",
     "relaysum": "RelaySum",
+    "allreduce-sgd": "AllReduceSGD",
     "centralized-sgd": "CentralizedSGD",
     "fedavg": "FedAvg",
     "scaffold": "SCAFFOLD",

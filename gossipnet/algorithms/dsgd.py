@@ -14,6 +14,13 @@ class DSGD(Scheduled):
     tolerates = LOSSY_W
     balanced_digraphs = True
 
+    overlap: bool = False
+    """Mix while the gradient is computed: x <- Wx - a g(x)."""
+
     async def step(self, agent: Agent, s: State) -> State:
+        if self.overlap:
+            mixed = await agent.overlap(agent.mix(s.x))
+            g = agent.gradient(s.x)
+            return State(x=await mixed - self.rate(agent) * g)
         u = agent.descend(s.x, self.rate(agent), 1)
         return State(x=await agent.mix(u))

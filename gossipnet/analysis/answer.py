@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from gossipnet import verdict
 from gossipnet.analysis.comparison import Comparison
-from gossipnet.analysis.standings import AXES, TIME, Curves, Standing, Standings
+from gossipnet.analysis.standings import TIME, Curves, Standing, Standings
 from gossipnet.analysis.targets import LEAST_PROGRESS
 from gossipnet.analysis.wording import amount, listed, with_spread
+from gossipnet.store.records import MONEY
 
 _FAR_APART = 1.5
 
@@ -45,6 +46,7 @@ class Answer:
                 f"No method made real progress: none improved {self.metric} by "
                 f"{LEAST_PROGRESS:.0%} and kept that. There is no winner."
             )
+        text += self._cheapest()
         if silent := [row for row in self.standings.rows if not row.competes]:
             text += f" Left out of the race, for never mixing: {self._names(silent)}."
         if unfinished := sum(not run.finished for run in runs):
@@ -52,6 +54,17 @@ class Answer:
         if differences := list(self.comparison.differences):
             text += f" This is not like for like: the folders differ in {listed(differences)}."
         return text
+
+    def _cheapest(self) -> str:
+        """A sentence on money, if traffic has a price and there is one contest with a winner."""
+        if not self.comparison.has_prices or len(self.standings.contests) > 1:
+            return ""
+        place = self.curves.axes.index(MONEY)
+        rows = [row for row in self.standings.rows if row.wins[place]]
+        if not rows or len(self.standings.rows) == 1:
+            return ""
+        least = amount(MONEY, min(float(row.cost.mean[place]) for row in rows))
+        return f" The traffic costs least with {self._names(rows)}: {least}."
 
     def other_levels(self) -> list[str]:
         """Sentences on a looser and a tighter level than an automatic one, if others win there."""
@@ -119,16 +132,16 @@ class Answer:
         return listed([self.comparison.name_of(row.point, row.label) for row in rows])
 
     def rows(self) -> list[list[Cell]]:
-        """Names, the AXES, the final error, the accuracy if there is one, verdict and status."""
+        """Names, the costs, the final error, the accuracy if there is one, verdict and status."""
         rivalry = {id(row): len(own) > 1 for own in self.standings.contests for row in own}
         summary = self.standings.summary.to_dict("records")
         rows = []
         for standing, numbers in zip(self.standings.rows, summary, strict=True):
             values = self.comparison.points[standing.point].values()
             cells = [Cell(standing.label), *(Cell("-" if v is None else str(v)) for v in values)]
-            for place in range(len(AXES)):
+            for place, axis in enumerate(self.curves.axes):
                 best = rivalry[id(standing)] and bool(standing.wins[place])
-                cells.append(Cell(_cost(standing, place), True, best))
+                cells.append(Cell(_cost(standing, place, axis), True, best))
             cells.append(
                 Cell(with_spread(self.metric, numbers["final"], numbers["final_std"]), True)
             )
@@ -144,10 +157,10 @@ class Answer:
         return text
 
 
-def _cost(standing: Standing, place: int) -> str:
+def _cost(standing: Standing, place: int, axis: str) -> str:
     if standing.could_win[place] and not standing.reached:
         return "?"
-    return with_spread(AXES[place], standing.cost.mean[place], standing.cost.deviation[place])
+    return with_spread(axis, standing.cost.mean[place], standing.cost.deviation[place])
 
 
 def _across_points(standings: Standings, goal: str) -> str:

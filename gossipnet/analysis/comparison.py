@@ -38,6 +38,7 @@ class Comparison:
         self.names = _distinct_names(self.folders)
         self.stored_points = [point for folder in self.folders for point in folder.header.points]
         self.swept = list(dict.fromkeys(k for point in self.stored_points for k in point.values))
+        self.has_prices = all(point.has_prices for point in self.stored_points)
         self.points: list[dict[str, Any]] = []
         """The swept keys' values at each point."""
         self.records: list[RunRecord] = []
@@ -173,6 +174,7 @@ def _conditions(folder: Folder) -> dict[str, list[str]]:
         scenario = {k: v for k, v in point.scenario.items() if k not in _NOT_CONDITIONS}
         # A key that an older folder lacks had its default then.
         scenario["problem"] = {"weighting": "agents"} | scenario["problem"]
+        scenario["network"] = {"window": "4MiB", "site": []} | scenario["network"]
         checksums = {what: point.facts[key] for key, what in _CHECKSUMS.items()}
         for key, value in _dotted(scenario | checksums):
             values.setdefault(key, {})[value if isinstance(value, str) else json.dumps(value)] = (

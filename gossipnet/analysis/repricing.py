@@ -17,21 +17,24 @@ from gossipnet.agent import Array
 from gossipnet.analysis.comparison import Comparison, Origin
 from gossipnet.analysis.standings import Curves, by_point, contest, time_budget
 from gossipnet.errors import InputError
-from gossipnet.network.faults import Faults
-from gossipnet.network.frames import END
-from gossipnet.network.meter import Meter
+from gossipnet.network.codecs import CODECS
+from gossipnet.network.frames import END, HEADER_BYTES
+from gossipnet.network.lines import wiring_of
+from gossipnet.network.meter import Columns, Meter
 from gossipnet.network.routes import Routes
 from gossipnet.network.schedule import Scheduler
+from gossipnet.network.sizing import Sizing, planning_notes
 from gossipnet.network.table import PROFILES, NetworkTable
 from gossipnet.network.trace import Trace
-from gossipnet.network.values import Network, build_network
+from gossipnet.network.values import Network, build_network, values_from_files
 from gossipnet.store.folder import Folder
-from gossipnet.store.records import RunRecord
-from gossipnet.topology import Topology
+from gossipnet.store.records import MONEY, RunRecord
 from gossipnet.verdict import Outcome
 
 LATENCIES = [f"{seconds:.3g}s" for seconds in np.geomspace(1e-5, 10**-0.5, 10)]
 BANDWIDTHS = [f"{rate:.3g}bit/s" for rate in np.geomspace(10**5.5, 1e10, 10)]
+_SUMMED = ("payload_bytes", "network_bytes", MONEY)
+_STOPS = {"emulated_s": "stop.time", "wire_bytes": "stop.bytes"}
 _NO_LINKS = [np.empty(0, np.int64), np.empty(0)]
 
 
@@ -51,10 +54,8 @@ class Replay:
     """The graph, faults and network of one sweep point, as stored with its results."""
 
     def __init__(self, folder: Folder, point: int) -> None:
-        stored = folder.surroundings(point)
-        self._folder, self._scenario = folder, folder.header.points[point].scenario
-        self.topology = Topology.from_plain(stored.topology)
-        self.faults, self.network = Faults(**stored.faults), Network(**stored.network)
+        self._folder, self._point = folder, folder.header.points[point]
+        self.topology, self.network, self.faults = folder.surroundings(point).built()
 
     def traces(self, run: RunRecord, last_round: int) -> Iterator[Trace]:
         for trace in self._folder.traces(run):
@@ -62,8 +63,30 @@ class Replay:
                 return
             yield trace.part(0, int(np.searchsorted(trace.rounds, last_round, "right")))
 
-    def scheduler(self, run: RunRecord) -> Scheduler:
-        return Scheduler(Routes(self.topology, self.faults, self.network.seed, run.trial))
+    def scheduler(self, run: RunRecord, parameters: int | None) -> Scheduler:
+        routes = Routes(self.topology, self.faults, self.network.seed, run.trial)
+        return Scheduler(routes, self._sizing(run, parameters))
+
+    def _sizing(self, run: RunRecord, parameters: int | None) -> Sizing | None:
+        if parameters is None:
+            return None
+        if run.sizing and parameters == self.network.parameters:
+            return Sizing(*run.sizing)
+        entries = self._point.scenario["algorithm"]
+        codec = next(entry["codec"] for entry in entries if entry["label"] == run.algorithm)
+        if codec and codec["name"] not in CODECS:
+            raise InputError(
+                f"{run.algorithm} has a codec of your own, whose sizes only a new run can ask for"
+            )
+        if codec:
+            fields = {key: value for key, value in codec.items() if key != "name"}
+            codec = CODECS[codec["name"]].parse(fields)
+        dimension, dtype = self._point.facts["dimension"], self._point.scenario["problem"]["dtype"]
+        return Sizing.of(codec, dtype, dimension, parameters)
+
+    def notes(self, network: Network) -> list[str]:
+        dimension, dtype = self._point.facts["dimension"], self._point.scenario["problem"]["dtype"]
+        return network.notes + planning_notes(network.parameters, dimension, dtype)
 
     def require_clock_free(self) -> None:
         if self.faults.deadline:
@@ -74,12 +97,11 @@ class Replay:
     def changed(self, changes: Mapping[str, Any]) -> Network:
         """The network of the same scenario with these keys of [network] changed."""
         self.require_clock_free()
-        table = NetworkTable.parse(_with_changes(self._scenario["network"], changes), "network")
-        for key in table.from_graph:
-            column = getattr(self.topology, f"link_{key}")
-            if key not in changes or "from_graph" in changes or column is None:
-                continue
-            if not np.isnan(column[self.topology.backbone.is_link]).any():
+        table = NetworkTable.parse(
+            _with_changes(self._point.scenario["network"], changes), "network"
+        )
+        for key, values in values_from_files(table, self.topology).items():
+            if key in changes and "from_graph" not in changes and not np.isnan(values).any():
                 others = [other for other in table.from_graph if other != key]
                 raise InputError(
                     f"network.{key} would change nothing: the graph gives every link its own. "
@@ -110,26 +132,30 @@ class Replay:
         values = {"latency": latency, "bandwidth": bandwidth}
         drawn = self.network.drawn | {key: ("choice", [value]) for key, value in values.items()}
         fixed = self.network.fixed | dict.fromkeys(values, _NO_LINKS)
-        return dataclasses.replace(self.network, drawn=drawn, fixed=fixed)
+        if wiring := wiring_of(self.network):
+            apart = wiring.senders != wiring.receivers
+            links = {
+                key: np.where(apart, value, wiring.links[key]) for key, value in values.items()
+            }
+            wiring = wiring._replace(links=wiring.links | links)
+        return dataclasses.replace(self.network, drawn=drawn, fixed=fixed, wiring=wiring)
 
-    def price(
-        self, run: RunRecord, networks: Sequence[Network], rounds: Array
-    ) -> tuple[Array, Array]:
-        """Emulated time and network bytes at `rounds`, with a row per network."""
-        scheduler = self.scheduler(run)
+    def price(self, run: RunRecord, networks: Sequence[Network], rounds: Array) -> Columns:
+        """The running totals that a network decides, at `rounds`, with a row per network."""
+        scheduler = self.scheduler(run, networks[0].parameters)
         meters = [Meter(network, scheduler, run.trial) for network in networks]
-        times, sent = np.full((2, len(networks), len(rounds)), np.nan)
-        so_far = np.zeros(len(networks))
+        found = {key: np.full((len(networks), len(rounds)), np.nan) for key in ("end", *_SUMMED)}
+        so_far = {key: np.zeros(len(networks)) for key in _SUMMED}
         for trace in self.traces(run, int(rounds.max())):
             schedule, count = scheduler.schedule(trace), np.count_nonzero(trace.signatures == END)
             inside = (rounds >= trace.first_round) & (rounds < trace.first_round + count)
             places = rounds[inside] - trace.first_round
-            for row, meter in enumerate(meters):
-                totals = meter.play(trace, schedule)
-                running = so_far[row] + np.cumsum(totals["network_bytes"])
-                times[row, inside], sent[row, inside] = totals["end"][places], running[places]
-                so_far[row] = running[-1]
-        return times, sent
+            totals = np.array([meter.play(trace, schedule) for meter in meters])
+            found["end"][:, inside] = totals["end"][:, places]
+            for key in _SUMMED:
+                running = np.cumsum(np.column_stack([so_far[key], totals[key]]), axis=1)
+                found[key][:, inside], so_far[key] = running[:, places + 1], running[:, -1]
+        return {"emulated_s": found.pop("end")} | found
 
 
 class Replays:
@@ -146,7 +172,9 @@ def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
     """The same runs with these keys of [network] changed: its metrics and notes are new."""
     changes = {key.removeprefix("network."): value for key, value in changes.items()}
     comparison.require_column("round")
-    metrics = comparison.metrics.astype({"emulated_s": float, "network_bytes": float})
+    priced = ("emulated_s", "payload_bytes", "wire_bytes", "network_bytes")
+    metrics = comparison.metrics.astype(dict.fromkeys(priced, float))
+    has_prices = True
     replays, notes, outdated = Replays(), [], set()
     changed = functools.lru_cache(2)(lambda replay: replay.changed(changes))
     rows_of = metrics.groupby("run").indices
@@ -155,17 +183,24 @@ def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
             continue
         replay, rows = replays.of(origin), rows_of[id]
         network = changed(replay)
-        notes += network.notes + replay.doubts(origin.run, network)
-        outdated.update(replay.network.notes + replay.network.server_notes)
+        notes += replay.notes(network) + replay.doubts(origin.run, network)
+        outdated.update(replay.notes(replay.network) + replay.network.server_notes)
         if set(replay.network.server_notes) & set(comparison.notes):
             notes += network.server_notes
-        times, sent = replay.price(origin.run, [network], metrics["round"].to_numpy()[rows])
-        metrics.loc[rows, "emulated_s"], metrics.loc[rows, "network_bytes"] = times[0], sent[0]
-        if times.max() > (origin.point.time_budget or math.inf) * (1 + 1e-12):
-            notes.append("on this network runs outlast stop.time, which would end them sooner")
+        totals = replay.price(origin.run, [network], metrics["round"].to_numpy()[rows])
+        headers = HEADER_BYTES * metrics["messages"].to_numpy()[rows]
+        totals["wire_bytes"] = totals["payload_bytes"] + headers
+        has_prices &= network.egress_price is not None
+        for key in (*priced, MONEY) if network.egress_price is not None else priced:
+            metrics.loc[rows, key] = totals[key][0]
+        for key, limit in origin.point.budgets.items():
+            if totals[key].max() > limit * (1 + 1e-12):
+                notes.append(
+                    f"on this network runs outlast {_STOPS[key]}, which would end them sooner"
+                )
     metrics.attrs = {"notes": list(dict.fromkeys(notes))}
     other = copy.copy(comparison)
-    other.metrics = metrics
+    other.metrics, other.has_prices = metrics, has_prices
     kept = [note for note in comparison.notes if note not in outdated]
     other.notes = kept + metrics.attrs["notes"]
     return other
@@ -196,7 +231,7 @@ def winner_map(
         if not needs_pricing(run, outcome):
             return np.zeros((len(outcome.rounds), len(cells)))
         networks = [replay.uniform(*cell) for cell in cells]
-        return replay.price(origin.run, networks, np.array(outcome.rounds))[0].T
+        return replay.price(origin.run, networks, np.array(outcome.rounds))["emulated_s"].T
 
     grid, parts = pd.DataFrame(cells, columns=["latency_s", "bandwidth_bps"]), []
     for point, methods in by_point(curves).items():

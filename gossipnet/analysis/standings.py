@@ -15,7 +15,7 @@ from gossipnet.agent import Array
 from gossipnet.analysis.comparison import Comparison
 from gossipnet.analysis.targets import Levels, automatic_levels
 from gossipnet.errors import InputError
-from gossipnet.store.records import RunRecord
+from gossipnet.store.records import MONEY, RunRecord
 from gossipnet.verdict import Cost, Curve, Outcome
 
 AXES = ("round", "samples", "wire_bytes", "emulated_s")
@@ -32,7 +32,9 @@ class Curves:
         comparison.require_column(self.metric)
         table = comparison.metrics
         self._rows = table.groupby("run").indices
-        self._rounds, self._spent = table["round"].to_numpy(), table[list(AXES)].to_numpy(float)
+        self.axes = [*AXES, MONEY] if comparison.has_prices else list(AXES)
+        """The kinds of cost."""
+        self._rounds, self._spent = table["round"].to_numpy(), table[self.axes].to_numpy(float)
         values = table[self.metric].to_numpy(float)
         self.methods: dict[tuple[int, str], list[RunRecord]] = {}
         self.curves: dict[str, Curve] = {}
@@ -81,9 +83,9 @@ class Curves:
         return verdict.as_error(self.metric, self.automatic.target) if self.automatic else math.nan
 
     def spent(self, run: RunRecord, outcome: Outcome) -> Array:
-        """The run's totals on the AXES, at each of the outcome's rounds."""
+        """The run's totals on the `axes`, at each of the outcome's rounds."""
         if (rows := self._rows.get(run.run)) is None:
-            return np.zeros((len(outcome.rounds), len(AXES)))
+            return np.zeros((len(outcome.rounds), len(self.axes)))
         return self._spent[rows[np.searchsorted(self._rounds[rows], outcome.rounds)]]
 
     def last_values(self, runs: list[RunRecord], column: str) -> pd.Series:
@@ -214,7 +216,7 @@ class Standings:
         row |= self.curves.comparison.points[standing.point]
         row |= {"status": standing.status, "trials": len(standing.runs)}
         row |= {"reached": standing.reached, "final": finals.mean(), "final_std": finals.std()}
-        for place, axis in enumerate(AXES):
+        for place, axis in enumerate(self.curves.axes):
             row[axis] = standing.cost.mean[place]
             row[f"{axis}_std"] = standing.cost.deviation[place]
         row |= {"verdict": self.verdict_of(standing), "winner": bool(standing.wins[TIME])}

@@ -5,17 +5,26 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 _STEPS: dict[str, list[tuple[float, str]]] = {
-    "bytes": [(1e12, " TB"), (1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1, " B")],
+    "bytes": [(1e15, " PB"), (1e12, " TB"), (1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1, " B")],
     "_bps": [(1e9, " Gbit/s"), (1e6, " Mbit/s"), (1e3, " kbit/s"), (1, " bit/s")],
     "_s": [(3600, " h"), (1, " s"), (1e-3, " ms"), (1e-6, " \u00b5s")],
     "samples": [(1e9, " G"), (1e6, " M"), (1e3, " k"), (1, "")],
     "round": [(1, "")],
 }
+SHORT_NAMES = {
+    "round": "rounds",
+    "samples": "samples",
+    "wire_bytes": "bytes",
+    "emulated_s": "time",
+    "cost": "cost",
+}
 TITLES = {
     "round": "Rounds",
     "samples": "Samples",
     "wire_bytes": "Bytes sent",
+    "network_bytes": "Bytes carried",
     "emulated_s": "Emulated time",
+    "cost": "Egress cost",
     "wall_s": "Wall time",
     "loss": "Loss at the mean model",
     "agent_loss": "Loss of the agents' models",
@@ -86,6 +95,8 @@ def amount(column: str, value: Any) -> str:
         return "-"
     if column.endswith("accuracy"):
         return f"{value:.1%}"
+    if column == "cost":
+        return _digits(value)
     if unit := unit_of(column, value):
         return _digits(value / unit[0]) + unit[1]
     return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"

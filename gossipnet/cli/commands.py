@@ -69,7 +69,7 @@ def _scenario(path: str, changes: list[str] | None) -> Any:
 
     values, scenario = _values(changes), Scenario.load(path)
     with blaming("--set "):
-        return scenario.with_values(values)
+        return scenario.with_settings(values)
 
 
 def _folders(name: str) -> Iterator[Path]:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gossipnet.analysis.wording import amount
+from gossipnet.analysis.wording import SHORT_NAMES, amount
 
 if TYPE_CHECKING:
     from gossipnet.analysis.answer import Answer
@@ -44,7 +44,7 @@ def closing_table(answer: "Answer") -> None:
             "(time is emulated; - is not reached; ? was cut short and could be the least):"
         )
     accuracy = [answer.accuracy.replace("_", " ")] if answer.accuracy else []
-    numbers = ["rounds", "samples", "bytes", "time", "final", *accuracy]
+    numbers = [*(SHORT_NAMES[axis] for axis in answer.curves.axes), "final", *accuracy]
     header = ["algorithm", *answer.comparison.swept, *numbers, "verdict", "status"]
     _print_table(header, ([cell.text for cell in row] for row in answer.rows()))
     for sentence in (answer.sentence(), *answer.other_levels()):

@@ -9,13 +9,14 @@ import numpy as np
 from gossipnet import draws
 from gossipnet.agent import Array, Condition
 from gossipnet.limits import MAX_ROUNDS
+from gossipnet.network.names import AgentNames, link_key, pair_key
 from gossipnet.network.table import Episode, FaultTable
-from gossipnet.network.values import AgentNames, link_key, pair_key
 from gossipnet.topology import Topology
 
-DELIVERED, DOWN, DROPPED, UNSENT = range(4)
+DELIVERED, DOWN, DROPPED, UNSENT, SKIPPED = range(5)
 """A link that is DOWN fails both ways and its ends know. Nobody knows of a DROPPED message. Only
-the clock can tell that one is UNSENT, because its sender is still busy with an earlier round."""
+the clock can tell that one is UNSENT, because its sender is still busy with an earlier round.
+A SKIPPED one is left out by its sender's choice."""
 _RARE = 1e-3
 
 

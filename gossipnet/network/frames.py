@@ -12,7 +12,7 @@ HEADER_BYTES = 32
 PACKET_PAYLOAD = 1448
 PACKET_HEADERS = 66
 
-END, GOSSIP, AVERAGE, TOTAL, DOWNLOAD, UPLOAD = range(6)
+END, GOSSIP, AVERAGE, TOTAL, DOWNLOAD, UPLOAD, ALLREDUCE, MARK = range(8)
 _KIND_NAMES = (
     "the end of the round",
     "a neighbour exchange",
@@ -20,10 +20,18 @@ _KIND_NAMES = (
     "a total",
     "a download",
     "an upload",
+    "an all-reduce",
+    "an overlap's beginning or end",
 )
 # From the lowest bit: 30 of the layout's hash, 2 of the kind, 30 of the length, 1 more of the kind.
 _FIELD_MASK = 2**30 - 1
 _KIND_SHIFT, _PAYLOAD_SHIFT, _HIGH_KIND_SHIFT = 30, 32, 62
+
+_NUMBER_MASK = 15
+"""In an all-reduce, these bits of the hash hold the bytes of one number."""
+
+FORK, RESUME, JOIN = (1 << _HIGH_KIND_SHIFT | 3 << _KIND_SHIFT | which for which in range(3))
+"""Marks, which send nothing. The phases from FORK to RESUME go on in the background until JOIN."""
 
 _SENDER = struct.Struct(">BBBBI")
 _TAG = struct.Struct(">BIBIBQBI")
@@ -48,8 +56,9 @@ def read_header(header: bytes) -> tuple[int, int, int, int]:
 
 
 def is_whole(frame: bytes) -> bool:
+    """A header alone says that its sender has nothing for this neighbour."""
     declared = int.from_bytes(frame[HEADER_BYTES - 4 : HEADER_BYTES])
-    return len(frame) == HEADER_BYTES + declared
+    return len(frame) in (HEADER_BYTES, HEADER_BYTES + declared)
 
 
 def signature_of(kind: int, payload_bytes: int, layout: object) -> int:
@@ -57,6 +66,14 @@ def signature_of(kind: int, payload_bytes: int, layout: object) -> int:
     digest = zlib.crc32(repr(layout).encode()) & _FIELD_MASK
     high, low = divmod(kind, 4)
     return high << _HIGH_KIND_SHIFT | payload_bytes << _PAYLOAD_SHIFT | low << _KIND_SHIFT | digest
+
+
+def allreduce_signature(numbers: int, number_bytes: int) -> int:
+    return signature_of(ALLREDUCE, numbers * number_bytes, None) & ~_NUMBER_MASK | number_bytes
+
+
+def number_bytes_of(signature: int) -> int:
+    return signature & _NUMBER_MASK
 
 
 def kind_of(signature: Any) -> Any:
@@ -68,5 +85,5 @@ def payload_of(signature: Any) -> Any:
 
 
 def describe(signature: int) -> str:
-    size = f" of {payload_of(signature)} bytes" if signature != END else ""
+    size = f" of {payload_of(signature)} bytes" if payload_of(signature) else ""
     return _KIND_NAMES[kind_of(signature)] + size

@@ -1,7 +1,6 @@
 """Values for links and agents from a table with a header row."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,9 @@ from gossipnet.delimited import NO_VALUE, Row, plain_numbers, read_table
 from gossipnet.errors import InputError
 from gossipnet.files import file_format, open_text, reading
 from gossipnet.network.table import AgentOverride, LinkOverride
-from gossipnet.topology.sketch import whole_number
+from gossipnet.topology.sketch import loosely, whole_number
 
 _FREE_TEXT = re.compile(r"(comment|description|label|name|note|remark)s?\d*")
-
-
-def loosely(name: str) -> str:
-    """The same text for a name in any letter case or Unicode form."""
-    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def read_text(path: Path) -> str:

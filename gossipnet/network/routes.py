@@ -110,6 +110,21 @@ class Tree:
         ]
 
 
+@dataclass(frozen=True, eq=False)
+class Ring:
+    """For `Agent.allreduce`. In turn t, the agent at place p sends on chunk (p - t) mod n."""
+
+    order: Array
+    places: Array
+    route: Route
+
+    def bounds(self, width: int) -> Array:
+        """Where each chunk begins. The first few have one number more than the others."""
+        size, larger = divmod(width, len(self.order))
+        chunks = np.arange(len(self.order) + 1)
+        return size * chunks + np.minimum(chunks, larger)
+
+
 class Routes:
     def __init__(self, topology: Topology, faults: Faults, seed: int, trial: int) -> None:
         self.topology, self.faults, self.n = topology, faults, topology.n
@@ -155,6 +170,11 @@ class Routes:
 
     def _route(self, round: int, senders: Array, receivers: Array) -> Route:
         return Route(senders, receivers, self._draws.fates(round, senders, receivers))
+
+    @cached_property
+    def ring(self) -> Ring:
+        order = self.topology.tour
+        return Ring(order, np.argsort(order), Route.reliable(order, np.roll(order, -1)))
 
     @cached_property
     def tree(self) -> Tree:

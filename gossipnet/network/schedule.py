@@ -6,59 +6,106 @@ import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.network import frames
+from gossipnet.network.faults import DELIVERED, DROPPED, SKIPPED
+from gossipnet.network.names import link_key
+from gossipnet.network.records import kernel
 from gossipnet.network.routes import Route, Routes
+from gossipnet.network.sizing import Sizing
 from gossipnet.network.trace import Trace
-from gossipnet.network.values import link_key
 
 CLOSE, NEIGHBORS, TO_SERVER, REPLY, RELIABLE, TO_CLIENTS, FROM_CLIENTS = range(7)
 """`average` is TO_SERVER and then REPLY. The last two are a download and an upload."""
+RING, FORK, RESUME, JOIN = range(7, 11)
+SENDER, RECEIVER, SLOT, FATE, BY_SENDER, OPPOSITE = range(6)
+_MARKS = {frames.FORK: FORK, frames.RESUME: RESUME, frames.JOIN: JOIN}
 _NOTHING = Route.reliable(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+@kernel
+def travels(fate: int) -> bool:
+    """Only these occupy a link, or an outage would leave a queue behind."""
+    return (fate == DELIVERED) | (fate == DROPPED)
 
 
 class Schedule(NamedTuple):
     steps: Array
-    """A row per wave of messages: its kind, its route, its payload, and its trace row or -1."""
+    """A row per wave of messages: its kind, its route, its payload, its trace row or -1, and the
+    bytes of one number. A RING's row stands for all of its waves, and has their whole payload."""
     route_starts: Array
     messages: Array
     """A row per message of each route: sender, receiver, link slot, fate, place in the order by
     sender, and the place of the opposite message or -1."""
+    ring_places: Array
+    """Each agent's, if there is an all-reduce."""
 
 
 class Scheduler:
     """Gives each link a slot as it is first used, since changing graphs keep adding links."""
 
-    def __init__(self, routes: Routes, links: Array | None = None) -> None:
-        self.routes = routes
+    def __init__(self, routes: Routes, sizing: Sizing | None, links: Array | None = None) -> None:
+        self.routes, self.sizing = routes, sizing
         self.links = np.empty(0, np.int64) if links is None else links
         self._order = np.argsort(self.links)
         self._packed: dict[Route, Array] = {}
 
     def schedule(self, trace: Trace) -> Schedule:
-        kinds = frames.kind_of(trace.signatures)
-        if self.routes.constant and kinds.max() <= frames.GOSSIP:
+        kinds, payloads = frames.kind_of(trace.signatures), self._payloads(trace.signatures)
+        if self.routes.constant and kinds.max() <= frames.GOSSIP and trace.skipped is None:
             # END and GOSSIP have the numbers of CLOSE and NEIGHBORS, and of their two routes.
             used = [_NOTHING, self.routes.gossip(0).route]
             rows = np.arange(len(kinds))
-            steps = np.column_stack([kinds, kinds, frames.payload_of(trace.signatures), rows])
+            steps = np.column_stack([kinds, kinds, payloads, rows, np.ones_like(rows)])
         else:
-            numbers: dict[Route, int] = {}
-            listed = []
-            phases = zip(trace.signatures.tolist(), trace.rounds.tolist(), strict=True)
-            for row, (signature, round) in enumerate(phases):
-                payload = frames.payload_of(signature)
-                for wave, (kind, route) in enumerate(self._waves(frames.kind_of(signature), round)):
-                    number = numbers.setdefault(route, len(numbers))
-                    listed.append((kind, number, payload, -1 if wave else row))
-            used, steps = list(numbers), np.array(listed, np.int64)
+            used, steps = self._steps(trace, payloads)
         self._register([route for route in used if route not in self._packed])
         packed = [self._packed[route] for route in used]
         if len(self._packed) > 64:
             self._packed.clear()
         filled = [messages for messages in packed if len(messages)]
         messages = filled[0] if len(filled) == 1 else np.concatenate(packed)
-        return Schedule(steps, np.cumsum([0, *map(len, packed)]), messages)
+        places = self.routes.ring.places if (kinds == frames.ALLREDUCE).any() else _NOTHING.senders
+        return Schedule(steps, np.cumsum([0, *map(len, packed)]), messages, places)
 
-    def _waves(self, kind: int, round: int) -> list[tuple[int, Route]]:
+    def _payloads(self, signatures: Array) -> Array:
+        payloads = frames.payload_of(signatures)
+        if self.sizing is None:
+            return payloads
+        sizes, which = np.unique(payloads, return_inverse=True)
+        planned = np.array([self.sizing.planned(size) for size in sizes.tolist()])[which]
+        return np.where(frames.kind_of(signatures) == frames.TOTAL, payloads, planned)
+
+    def _steps(self, trace: Trace, payloads: Array) -> tuple[list[Route], Array]:
+        numbers: dict[Route, int] = {}
+        listed, skipped = [], self._skipped_links(trace)
+        phases = zip(
+            trace.signatures.tolist(), trace.rounds.tolist(), payloads.tolist(), strict=True
+        )
+        for row, (signature, round, payload) in enumerate(phases):
+            number_bytes = frames.number_bytes_of(signature)
+            for wave, (kind, route) in enumerate(self._waves(signature, round)):
+                if row in skipped:
+                    keys = link_key(route.senders, route.receivers, self.routes.n)
+                    fates = np.where(np.isin(keys, skipped[row]), SKIPPED, route.fates)
+                    route = Route(route.senders, route.receivers, fates)
+                number = numbers.setdefault(route, len(numbers))
+                listed.append((kind, number, payload, -1 if wave else row, number_bytes))
+        return list(numbers), np.array(listed, np.int64)
+
+    def _skipped_links(self, trace: Trace) -> dict[int, Array]:
+        """By the trace's row."""
+        if trace.skipped is None:
+            return {}
+        rows, senders, receivers = trace.skipped[np.argsort(trace.skipped[:, 0])].T
+        distinct, firsts = np.unique(rows, return_index=True)
+        parts = np.split(link_key(senders, receivers, self.routes.n), firsts)[1:]
+        return dict(zip(distinct.tolist(), parts, strict=True))
+
+    def _waves(self, signature: int, round: int) -> list[tuple[int, Route]]:
+        kind = frames.kind_of(signature)
+        if kind == frames.MARK:
+            return [(_MARKS[signature], _NOTHING)]
+        if kind == frames.ALLREDUCE:
+            return [(RING, self.routes.ring.route)]
         if kind == frames.END:
             return [(CLOSE, _NOTHING)]
         if kind == frames.GOSSIP:
@@ -88,9 +135,8 @@ class Scheduler:
         for route in routes:
             stop = start + len(route.senders)
             messages = np.empty((stop - start, 6), np.int32)
-            opposite = self._opposites(route) if self.routes.faults.deadline else -1
             columns = route.senders, route.receivers, slots[start:stop], route.fates
-            for place, column in enumerate((*columns, route.by_sender, opposite)):
+            for place, column in enumerate((*columns, route.by_sender, self._opposites(route))):
                 messages[:, place] = column
             self._packed[route], start = messages, stop
 

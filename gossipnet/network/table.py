@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 from gossipnet import units
 from gossipnet.errors import unknown
-from gossipnet.limits import MAX_ROUNDS
+from gossipnet.limits import MAX_PARAMETERS, MAX_ROUNDS
 from gossipnet.tables import Table
 from gossipnet.units import Seconds, Share
 
 MAX_PACKET_LOSS = 0.9
+_LEAST_WINDOW = 4096
 
 
 def _packet_loss(given: Any) -> float:
@@ -93,12 +101,33 @@ class LinkOverride(Table):
     bandwidth: Annotated[Any, _checked("bandwidth", True)] = None
     packet_loss: Annotated[Any, _checked("packet_loss", True)] = None
 
+    def values(self) -> dict[str, float]:
+        """Those that are given, in SI units."""
+        given = {key: getattr(self, key) for key in LINK_KEYS}
+        return {key: LINK_KEYS[key](value) for key, value in given.items() if value is not None}
+
 
 class AgentOverride(Table):
     id: AgentName | list[AgentName]
     uplink: Annotated[Any, _checked("uplink", True)] = None
     downlink: Annotated[Any, _checked("downlink", True)] = None
     compute: Annotated[Any, _checked("compute", True)] = None
+
+
+class SiteOverride(Table):
+    id: AgentName | list[AgentName]
+    uplink: Annotated[Any, _checked("uplink", True)] = None
+    downlink: Annotated[Any, _checked("downlink", True)] = None
+    egress_price: NonNegativeFloat | None = None
+
+
+def _send_buffer(given: Any) -> Any:
+    if units.byte_count(given) < _LEAST_WINDOW:
+        raise ValueError(f'is at least 4KiB, as on Linux, not {given!r}; write, say, "16MiB"')
+    return given
+
+
+FileValue = Literal["latency", "bandwidth", "jitter", "packet_loss", "uplink", "downlink"]
 
 
 class Stragglers(Table):
@@ -122,10 +151,18 @@ class NetworkTable(Table):
     compute: Annotated[Any, _checked("compute")]
     barrier: Literal["global", "neighbors"] = "global"
     stragglers: Stragglers = Stragglers.model_construct()
-    from_graph: list[Literal["latency", "bandwidth"]] = ["latency", "bandwidth"]
-    """Which of a graph file's link values are used."""
-    server: AgentName | Literal[False] | None = None
-    """The node at which the server sits: by default the most central. If false, at none."""
+    transport: Literal["cubic", "bbr", "ideal"] = "cubic"
+    window: Annotated[Any, AfterValidator(_send_buffer)] = "4MiB"
+    from_graph: list[FileValue] = list(get_args(FileValue))
+    """Which of a graph file's values are used."""
+    routed: bool = True
+    """If false, a file is no physical network: each gossip link is a wire of its own."""
+    server: AgentName | None = None
+    """The node at which the server sits: by default the most central of the agents' nodes."""
+    parameters: Annotated[PositiveInt, Field(le=MAX_PARAMETERS)] | None = None
+    egress_price: NonNegativeFloat | None = None
+    """Money per GB."""
+    site: list[SiteOverride] = []
     link: list[LinkOverride] = []
     agent: list[AgentOverride] = []
     link_file: str | None = None

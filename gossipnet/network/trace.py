@@ -18,6 +18,8 @@ class Trace(NamedTuple):
     """Gradient evaluations of each agent just before each phase, shape (P, n)."""
     seconds: Array | None = None
     """Measured compute time, likewise, when the scenario asks for it."""
+    skipped: Array | None = None
+    """The phase, sender and receiver of each message that an exchange left out, if any did."""
 
     @property
     def rounds(self) -> Array:
@@ -29,7 +31,12 @@ class Trace(NamedTuple):
         """Phases start..stop-1."""
         first_round = self.first_round + int((self.signatures[:start] == END).sum())
         seconds = None if self.seconds is None else self.seconds[start:stop]
-        return Trace(first_round, self.signatures[start:stop], self.samples[start:stop], seconds)
+        skipped = self.skipped
+        if skipped is not None:
+            skipped = skipped[(start <= skipped[:, 0]) & (skipped[:, 0] < stop)] - (start, 0, 0)
+        return Trace(
+            first_round, self.signatures[start:stop], self.samples[start:stop], seconds, skipped
+        )
 
     def to_bytes(self) -> bytes:
         return zlib.compress(packing.dumps(list(self)), 1)

@@ -7,61 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gossipnet import draws
+from gossipnet import draws, units
 from gossipnet.agent import Array
-from gossipnet.errors import InputError, unknown
-from gossipnet.network.override_files import loosely, read_agents, read_links, read_text
-from gossipnet.network.placement import Paths
-from gossipnet.network.table import (
-    AGENT_KEYS,
-    LINK_KEYS,
-    MAX_PACKET_LOSS,
-    LinkOverride,
-    NetworkTable,
-    quantity,
-)
+from gossipnet.errors import InputError
+from gossipnet.network.distributions import draw
+from gossipnet.network.names import AgentNames, link_key, pair_key
+from gossipnet.network.override_files import read_agents, read_links, read_text
+from gossipnet.network.table import AGENT_KEYS, LINK_KEYS, AgentOverride, NetworkTable, quantity
+from gossipnet.network.wiring import Overrides, wire
 from gossipnet.topology import Topology
+from gossipnet.topology.sketch import HOST_VALUES
 
-SERVER = "server"
 OwnValues = dict[str, dict[int, float]]
 """For each link key, the links that have a value of their own."""
-
-
-def link_key(senders: Any, receivers: Any, n: int) -> Any:
-    """A number for each directed link among n agents and the server, which is number n."""
-    return senders * (n + 1) + receivers
-
-
-def pair_key(senders: Array, receivers: Array, n: int) -> Array:
-    """The same number for both directions of a link."""
-    return link_key(np.minimum(senders, receivers), np.maximum(senders, receivers), n)
-
-
-class AgentNames:
-    """Agents by number, or by their name in the graph file."""
-
-    def __init__(self, topology: Topology) -> None:
-        self._n = topology.n
-        self._exact = {name: i for i, name in enumerate(topology.names or [])}
-        self._loose = {loosely(name): i for name, i in self._exact.items()}
-
-    def number(self, name: int | str, where: str, server: bool = False) -> int:
-        if isinstance(name, str):
-            known = self._exact
-            if (found := known.get(name, self._loose.get(loosely(name)))) is not None:
-                return found
-            if server and name.lower() == SERVER:
-                return self._n
-            # Where the graph's own names are numbers, a wrong one must not pass as a position.
-            if not name.isdecimal() or next(iter(known), "").isdecimal():
-                raise InputError(f"{where}: {unknown('agent', name, known or ['their numbers'])}")
-        if int(name) >= self._n:
-            raise InputError(f"{where}: no agent {name}; they are numbered 0 to {self._n - 1}")
-        return int(name)
-
-    def numbers(self, names: Any, where: str, server: bool = False) -> list[int]:
-        listed = names if isinstance(names, list | tuple) else [names]
-        return [self.number(name, where, server) for name in listed]
 
 
 @dataclass(frozen=True)
@@ -85,6 +43,13 @@ class Network:
     """The override files by name, so that results can be re-priced without them."""
     server_node: str | None = None
     """The name of the node at which the server sits."""
+    wiring: Any = None
+    """The fields of a `Wiring`, if messages are routed over one."""
+    transport: str = "ideal"
+    window: float = math.inf
+    parameters: int | None = None
+    egress_price: float | None = None
+    """None if nothing has a price."""
 
     @property
     def server_notes(self) -> list[str]:
@@ -94,29 +59,20 @@ class Network:
         """What stored checksums cover. A later field joins only where it is not at its default."""
         names = ["n", "seed", "drawn", "fixed", "agents", "slowdown", "slow_probability"]
         names += ["global_barrier", "measured_compute"]
-        return {name: getattr(self, name) for name in names} | {"notes": None, "texts": self.texts}
+        covered = {name: getattr(self, name) for name in names}
+        covered |= {"notes": None, "texts": self.texts}
+        return covered | ({"wiring": self.wiring} if self.wiring else {})
 
-    def link_values(self, key: str, links: Array) -> Array:
+    def drawn_values(self, key: str, links: Array) -> Array:
         senders, receivers = np.divmod(links, self.n + 1)
-        values = _draw(self.drawn[key], self.seed, key, pair_key(senders, receivers, self.n))
+        return draw(self.drawn[key], self.seed, key, pair_key(senders, receivers, self.n))
+
+    def own_values(self, key: str, links: Array) -> Array:
+        """NaN for the links that have none."""
         own_links, own_values = self.fixed[key]
-        if len(own_links):
-            places = np.searchsorted(own_links, links).clip(max=len(own_links) - 1)
-            values = np.where(own_links[places] == links, own_values[places], values)
-        return np.minimum(values, MAX_PACKET_LOSS) if key == "packet_loss" else values
-
-
-def _draw(distribution: Any, seed: int, key: str, owners: Array) -> Array:
-    name, parameters = distribution
-    if len(parameters) == 1:
-        return np.full(len(owners), parameters[0], float)
-    stream = draws.stream(seed, 0, key)
-    if name == "lognormal":
-        return parameters[0] * np.exp(parameters[1] * draws.normal(stream, owners, 0)[:, 0])
-    uniform = draws.uniform(stream, owners, 0)[:, 0]
-    if name == "uniform":
-        return parameters[0] + uniform * (parameters[1] - parameters[0])
-    return np.array(parameters)[(uniform * len(parameters)).astype(int)]
+        places = np.searchsorted(own_links, links)
+        is_own = np.append(own_links, -1)[places] == links
+        return np.where(is_own, np.append(own_values, np.nan)[places], np.nan)
 
 
 def build_network(
@@ -127,7 +83,7 @@ def build_network(
     texts: dict[str, str] | None = None,
 ) -> Network:
     """Override files are read from `folder`, unless `texts` already has them."""
-    n, names, texts = topology.n, AgentNames(topology), dict(texts or {})
+    names, texts = AgentNames(topology), dict(texts or {})
     links = [(f"network.link.{at}", entry) for at, entry in enumerate(table.link)]
     entries = [(f"network.agent.{at}", entry) for at, entry in enumerate(table.agent)]
     for name in filter(None, (table.link_file, table.agent_file)):
@@ -136,14 +92,113 @@ def build_network(
         links[:0] = read_links(texts[table.link_file], table.link_file)
     if table.agent_file:
         entries[:0] = read_agents(texts[table.agent_file], table.agent_file)
-    own, notes = _graph_values(table, topology)
-    server_node = _place_server(table, topology, names, seed, own["latency"])
-    _override(own, topology, links, names)
 
-    everyone = np.arange(n + 1)
+    given = values_from_files(table, topology)
+    own: OwnValues = {key: {} for key in LINK_KEYS}
+    everyone = np.arange(topology.n + 1)
     agents = {
-        key: _draw(quantity(key, getattr(table, key)), seed, key, everyone) for key in AGENT_KEYS
+        key: draw(quantity(key, getattr(table, key)), seed, key, everyone) for key in AGENT_KEYS
     }
+    wiring = server_node = None
+    if table.routed and (physical := topology.physical):
+        wiring, links = wire(table, physical, names, seed, links)
+        server_node = physical.names[wiring.sites[-1]]
+        for key in given.keys() & HOST_VALUES:
+            rates = physical.values[key][wiring.sites]
+            agents[key] = np.where(np.isnan(rates), agents[key], rates)
+    else:
+        _require_no_places(table, topology)
+        for key, values in given.items():
+            known = ~np.isnan(values)
+            pairs = zip(_links_of(topology)[known].tolist(), values[known].tolist(), strict=True)
+            own[key] = dict(pairs)
+    _override_links(own, topology, links, names)
+    _override_agents(agents, table, entries, names, seed)
+    is_priced = table.egress_price is not None or any(site.egress_price for site in table.site)
+    return Network(
+        topology.n,
+        seed,
+        {key: quantity(key, getattr(table, key)) for key in LINK_KEYS},
+        {key: _sorted_columns(values) for key, values in own.items()},
+        agents,
+        table.stragglers.slowdown,
+        table.stragglers.probability,
+        table.barrier == "global",
+        table.compute == "measured",
+        [_note_on(key, values, table) for key, values in given.items()],
+        texts,
+        server_node,
+        wiring,
+        table.transport,
+        units.byte_count(table.window),
+        table.parameters,
+        (table.egress_price or 0.0) if is_priced else None,
+    )
+
+
+def _links_of(topology: Topology) -> Array:
+    backbone = topology.backbone
+    return link_key(backbone.senders, backbone.receivers, topology.n)[backbone.is_link]
+
+
+def values_from_files(table: NetworkTable, topology: Topology) -> dict[str, Array]:
+    """By key, what the topology's files give each link or host, with NaN for the gaps."""
+    if table.routed and (physical := topology.physical):
+        apart = physical.senders != physical.receivers
+        given = {key: v if key in HOST_VALUES else v[apart] for key, v in physical.values.items()}
+    else:
+        columns = {"latency": topology.link_latency, "bandwidth": topology.link_bandwidth}
+        given = {key: v[topology.backbone.is_link] for key, v in columns.items() if v is not None}
+    return {key: given[key] for key in table.from_graph if key in given}
+
+
+def _note_on(key: str, values: Array, table: NetworkTable) -> str:
+    owners = "nodes" if key in HOST_VALUES else "links"
+    if not (missing := int(np.isnan(values).sum())):
+        return f"the graph gives the {key} of all its {owners}"
+    return (
+        f"{missing} of {len(values)} {'directed ' * (owners == 'links')}{owners} have no {key} in "
+        f"the graph file and take the scenario's, {getattr(table, key)}"
+    )
+
+
+def _require_no_places(table: NetworkTable, topology: Topology) -> None:
+    physical = topology.physical
+    if table.routed and (topology.link_latency is not None or topology.link_bandwidth is not None):
+        raise InputError("network.routed needs a new run: this one did not store its file's links")
+    if physical and not np.array_equal(physical.sites, np.arange(len(physical.names))):
+        raise InputError("network.routed = false would ignore topology.sites")
+    for key in ("server", "site"):
+        if getattr(table, key) not in (None, []):
+            needs = "a graph file with link values, topology.latencies or topology.sites"
+            raise InputError(f"network.{key} needs {needs if table.routed else 'routed = true'}")
+
+
+def _override_links(
+    own: OwnValues, topology: Topology, overrides: Overrides, names: AgentNames
+) -> None:
+    n = topology.n
+    existing = set(_links_of(topology).tolist()) if overrides and topology.fresh is None else None
+    for where, override in overrides:
+        firsts, seconds = (names.numbers(end, where, server=True) for end in override.between)
+        pairs = [(a, b) for a in firsts for b in seconds if a != b]
+        pairs += [] if override.one_way else [(b, a) for a, b in pairs]
+        chosen = [link_key(a, b, n) for a, b in pairs]
+        among_agents = existing is not None and n not in firsts + seconds
+        if not chosen or (among_agents and existing.isdisjoint(chosen)):  # type: ignore[union-attr]
+            ends = " and ".join(map(str, override.between))
+            raise InputError(f"{where}: the graph has no link between {ends}")
+        for key, value in override.values().items():
+            own[key] |= dict.fromkeys(chosen, value)
+
+
+def _override_agents(
+    agents: dict[str, Array],
+    table: NetworkTable,
+    entries: list[tuple[str, AgentOverride]],
+    names: AgentNames,
+    seed: int,
+) -> None:
     measured = table.compute == "measured"
     for where, entry in entries:
         chosen = names.numbers(entry.id, where, server=True)
@@ -155,99 +210,11 @@ def build_network(
     if measured:
         agents["compute"][:] = 1.0  # The trace then holds seconds in place of samples.
 
-    stragglers = table.stragglers
+    stragglers, n = table.stragglers, len(agents["compute"]) - 1
     named = names.numbers(stragglers.agents, "network.stragglers.agents")
-    order = np.argsort(draws.uniform(draws.stream(seed, 0, "stragglers"), everyone[:n], 0)[:, 0])
+    order = np.argsort(draws.uniform(draws.stream(seed, 0, "stragglers"), np.arange(n), 0)[:, 0])
     further = order[~np.isin(order, named)][: math.ceil(round(stragglers.fraction * n, 9))]
     agents["compute"][sorted({*named, *further.tolist()})] *= stragglers.slowdown
-    return Network(
-        n,
-        seed,
-        {key: quantity(key, getattr(table, key)) for key in LINK_KEYS},
-        {key: _sorted_columns(values) for key, values in own.items()},
-        agents,
-        stragglers.slowdown,
-        stragglers.probability,
-        table.barrier == "global",
-        measured,
-        notes,
-        texts,
-        server_node,
-    )
-
-
-def _links_of(topology: Topology) -> Array:
-    backbone = topology.backbone
-    return link_key(backbone.senders, backbone.receivers, topology.n)[backbone.is_link]
-
-
-def _graph_values(table: NetworkTable, topology: Topology) -> tuple[OwnValues, list[str]]:
-    backbone, links = topology.backbone, _links_of(topology)
-    own: OwnValues = {key: {} for key in LINK_KEYS}
-    notes = []
-    for key in map(str, dict.fromkeys(table.from_graph)):
-        if (column := getattr(topology, f"link_{key}")) is not None:
-            values = column[backbone.is_link]
-            known = ~np.isnan(values)
-            own[key] = dict(zip(links[known].tolist(), values[known].tolist(), strict=True))
-            notes.append(f"the graph gives the {key} of all its links")
-            if missing := int((~known).sum()):
-                notes[-1] = (
-                    f"{missing} of {len(links)} directed links have no {key} in the graph file "
-                    f"and take the scenario's, {getattr(table, key)}"
-                )
-    return own, notes
-
-
-def _place_server(
-    table: NetworkTable, topology: Topology, names: AgentNames, seed: int, own: dict[int, float]
-) -> str | None:
-    """Add the server's links to `own`, a file's latencies, and name the node at which it sits."""
-    if table.server is False:
-        return None
-    if "latency" not in table.from_graph or not (own or topology.measured):
-        if table.server is not None:
-            raise InputError(
-                "network.server needs latencies from a graph file, or topology.latencies"
-            )
-        return None
-    n = topology.n
-    if topology.measured:
-        paths = Paths(n, *topology.measured)
-    else:
-        links = _links_of(topology)
-        senders, receivers = np.divmod(links, n + 1)
-        latency = quantity("latency", table.latency)
-        drawn = _draw(latency, seed, "latency", pair_key(senders, receivers, n))
-        seconds = np.array(list(map(own.get, links.tolist(), drawn)))
-        paths = Paths(n, senders, receivers, seconds)
-    if table.server is None:
-        node = paths.most_central()
-    else:
-        node = names.number(table.server, "network.server")
-    agents = np.arange(n)
-    downloads = link_key(n, agents, n), paths.away_from(node)
-    uploads = link_key(agents, n, n), paths.towards(node)
-    for links, seconds in (downloads, uploads):
-        known = np.isfinite(seconds)
-        own |= zip(links[known].tolist(), seconds[known].tolist(), strict=True)
-    return topology.names[node] if topology.names else str(node)
-
-
-def _override(
-    own: OwnValues, topology: Topology, overrides: list[tuple[str, LinkOverride]], names: AgentNames
-) -> None:
-    n = topology.n
-    existing = set(_links_of(topology).tolist()) if overrides and topology.fresh is None else None
-    for where, override in overrides:
-        a, b = names.numbers(override.between, where, server=True)
-        chosen = [link_key(a, b, n)] + ([] if override.one_way else [link_key(b, a, n)])
-        if a == b or (existing is not None and n not in (a, b) and existing.isdisjoint(chosen)):
-            ends = " and ".join(map(str, override.between))
-            raise InputError(f"{where}: the graph has no link between {ends}")
-        for key, parse in LINK_KEYS.items():
-            if (value := getattr(override, key)) is not None:
-                own[key] |= dict.fromkeys(chosen, parse(value))
 
 
 def _sorted_columns(values: dict[int, float]) -> list[Array]:

@@ -1,4 +1,4 @@
-"""The graph, and how much each of its links carried."""
+"""The physical network, or else the gossip graph, and how much each link carried."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,27 +13,54 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 
 from gossipnet.agent import Array
 from gossipnet.analysis.comparison import Comparison
+from gossipnet.analysis.physical_links import Loads
 from gossipnet.analysis.repricing import Replay
 from gossipnet.analysis.wording import amount, shortened
+from gossipnet.network.lines import wiring_of
 from gossipnet.report.canvas import Drawing, Omitted, label_axis, sheet
-from gossipnet.topology import Topology
+from gossipnet.topology import Graph
 
-_COLUMNS = ["source", "target", "wire_bytes", "network_bytes", "line_bandwidth_bps"]
 _MOST_PANELS, _MOST_CANDIDATES, _MOST_NODES, _MOST_LINKS, _MOST_NAMES = 4, 50, 200, 5000, 64
 _BINS = 100
 _SHADES = ListedColormap(colormaps["viridis_r"](np.linspace(0.12, 1, 32)))
 
 
+class _Map(NamedTuple):
+    """The nodes and links to draw."""
+
+    graph: Graph
+    names: list[str] | None
+    positions: Array | None
+    directed: bool
+    changing: bool
+    sites: Array | None = None
+    """On a physical network, the nodes that have agents."""
+
+    @property
+    def n(self) -> int:
+        return self.graph.n
+
+    @classmethod
+    def of(cls, replay: Replay) -> "_Map":
+        topology, wiring = replay.topology, wiring_of(replay.network)
+        if wiring is None or (physical := topology.physical) is None:
+            shape = topology.directed, topology.changing
+            return cls(topology.backbone, topology.names, topology.positions, *shape)
+        starts = np.searchsorted(wiring.receivers, np.arange(wiring.size + 1))
+        graph = Graph(starts, wiring.senders, np.ones(len(wiring.senders)))
+        return cls(graph, physical.names, physical.positions, False, False, physical.sites)
+
+
 class _Load(NamedTuple):
     title: str
-    topology: Topology
+    topology: _Map
     links: pd.DataFrame
 
 
 def link_load(results: Comparison) -> Drawing:
     loads = _distinct_loads(results)
     if not loads:
-        raise Omitted("No finished run sent a message.")
+        raise Omitted("No finished run sent a message over a link.")
     size = (6.4, 4.6) if any(load.topology.names for load in loads) else (3.4, 3.2)
     columns = 1 if size[0] > 5 else 2
     figure, panels = sheet([load.title for load in loads], columns, size, (), (0.75, 1.1, 0.5))
@@ -51,6 +78,10 @@ def link_load(results: Comparison) -> Drawing:
         )
         if small and topology.positions is not None and np.isnan(topology.positions).any():
             more.add("Nodes without coordinates are put beside their neighbours.")
+        if small and topology.sites is not None:
+            more.add(
+                "These are physical links. Grey ones were not used, and grey nodes only relay."
+            )
         if topology.changing:
             more.add("The graph changes: every link that was ever used is shown.")
     caption = f"Load over the whole first trial, for up to {_MOST_PANELS} different sets of links."
@@ -58,40 +89,41 @@ def link_load(results: Comparison) -> Drawing:
 
 
 def _distinct_loads(results: Comparison) -> list[_Load]:
-    links = results.table("links", _COLUMNS)
-    rows, ends = links.groupby("run").indices, results.metrics.groupby("run")["emulated_s"].max()
-    runs = results.runs[(results.runs["trial"] == 0) & results.runs["run"].isin(list(rows))]
-    loads: dict[bytes, _Load] = {}
-    for run in runs[:_MOST_CANDIDATES].itertuples():
-        own = links.iloc[rows[run.run]]
-        shape = own[["source", "target", "line_bandwidth_bps"]].to_numpy().tobytes()
-        if shape in loads or len(loads) == _MOST_PANELS:
+    loads, found = Loads(results), dict[bytes, _Load]()
+    for run in [run for run in loads.runs if run.trial == 0][:_MOST_CANDIDATES]:
+        load = loads.of(run.run)
+        is_link = load.ends[:, 0] >= 0
+        shape = np.column_stack([load.ends, load.rates, load.pairs])[is_link].tobytes()
+        if shape in found or not is_link.any():
             continue
-        sending = 8 * own["network_bytes"] / own["line_bandwidth_bps"]
-        own = own.assign(busy_percent=100 * sending / (ends.get(run.run) or 1))
-        folder, record = results.origins[run.run]
-        name = results.name_of(run.point, run.algorithm)
-        title = f"{name}: up to {amount('bytes', int(own['wire_bytes'].max()))} a link"
-        loads[shape] = _Load(title, Replay(folder, record.point).topology, own)
-    return list(loads.values())
+        links = pd.DataFrame(load.ends, columns=["source", "target"]).assign(
+            network_bytes=load.bytes,
+            busy_percent=100 * load.busy_seconds / (loads.seconds[run.run] or 1),
+        )[is_link]
+        most = amount("bytes", float(links["network_bytes"].max()))
+        title = f"{results.name_of(run.point, run.algorithm)}: up to {most} a link"
+        found[shape] = _Load(title, _Map.of(loads.replays.of(results.origins[run.run])), links)
+        if len(found) == _MOST_PANELS:
+            break
+    return list(found.values())
 
 
-def _matrix(axes: Axes, topology: Topology, links: pd.DataFrame) -> tuple[ScalarMappable, str]:
+def _matrix(axes: Axes, topology: _Map, links: pd.DataFrame) -> tuple[ScalarMappable, str]:
     nodes = max(topology.n, links["source"].max() + 1)
     width = math.ceil(nodes / _BINS)
     edges = np.arange(0, nodes + width, width)
     sent, *_ = np.histogram2d(
-        links["source"], links["target"], [edges, edges], weights=links["wire_bytes"]
+        links["source"], links["target"], [edges, edges], weights=links["network_bytes"]
     )
     extent = (0, edges[-1], edges[-1], 0)
     shown = np.ma.masked_equal(sent, 0)
     image = axes.imshow(shown, _SHADES, vmin=0, extent=extent, aspect="auto", interpolation="none")
     label_axis(axes.xaxis, "agent", nodes, "Receiver")
     label_axis(axes.yaxis, "agent", nodes, "Sender")
-    return image, "wire_bytes"
+    return image, "network_bytes"
 
 
-def _graph(axes: Axes, topology: Topology, links: pd.DataFrame) -> tuple[ScalarMappable, str]:
+def _graph(axes: Axes, topology: _Map, links: pd.DataFrame) -> tuple[ScalarMappable, str]:
     n = topology.n
     places = _places(topology, served=links["source"].max() == n)
     places = np.vstack([places, (places.min(0) + places.max(0)) / 2 * (n > 1) + (n == 1)])
@@ -103,7 +135,7 @@ def _graph(axes: Axes, topology: Topology, links: pd.DataFrame) -> tuple[ScalarM
     busy = links["busy_percent"].to_numpy()
     norm = LogNorm() if busy.max() > 20 * busy.min() > 0 else Normalize(0, busy.max() or 1)
     widths = np.clip(20 / len(links) ** 0.5, 0.4, 2.4) * np.maximum(
-        links["wire_bytes"] / links["wire_bytes"].max(), 0.2
+        links["network_bytes"] / links["network_bytes"].max(), 0.2
     )
     segments: Any = places[ends]
     lines = LineCollection(segments, array=busy, cmap=_SHADES, norm=norm, linewidths=widths)
@@ -122,6 +154,9 @@ def _graph(axes: Axes, topology: Topology, links: pd.DataFrame) -> tuple[ScalarM
         axes.quiver(*tips.T, *unit.T, busy, cmap=_SHADES, norm=norm, pivot="tip", **head)
     numbered = n <= _MOST_NAMES and not topology.names
     dots: Any = {"c": "white", "edgecolors": "#333333", "linewidths": 0.7, "zorder": 3}
+    if topology.sites is not None:
+        dots["c"] = np.where(np.isin(np.arange(n), topology.sites), "white", "#bbbbbb")
+        _draw_unused(axes, topology.graph, places)
     axes.scatter(places[:n, 0], places[:n, 1], s=min(170, 5500 / n) if numbered else 16, **dots)
     if numbered:
         for agent, (x, y) in enumerate(places[:n]):
@@ -135,6 +170,13 @@ def _graph(axes: Axes, topology: Topology, links: pd.DataFrame) -> tuple[ScalarM
         axes.set_aspect("equal", "datalim")
     axes.set_axis_off()
     return lines, "busy_percent"
+
+
+def _draw_unused(axes: Axes, graph: Graph, places: Array) -> None:
+    """All links lie under the used ones, unless they are a mesh that would hide those."""
+    if len(graph.senders) <= 10 * graph.n:
+        segments: Any = places[np.column_stack([graph.senders, graph.receivers])]
+        axes.add_collection(LineCollection(segments, colors="#dddddd", linewidths=0.5, zorder=0))
 
 
 def _name_nodes(axes: Axes, names: list[str], places: Array) -> None:
@@ -155,9 +197,9 @@ def _name_nodes(axes: Axes, names: list[str], places: Array) -> None:
         axes.annotate(text, tuple(place), tuple(shift), size=6.5, bbox=backing, **beside)
 
 
-def _places(topology: Topology, served: bool) -> Array:
+def _places(topology: _Map, served: bool) -> Array:
     """The graph's own positions, or a circle where that is clear, or a layout by distances."""
-    graph, n = topology.backbone, topology.n
+    graph, n = topology.graph, topology.n
     if topology.positions is not None and np.isfinite(topology.positions).any():
         places = np.array(topology.positions[:, :2], float)
         located = np.isfinite(places).all(1)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from gossipnet.analysis.answer import Answer
 from gossipnet.analysis.comparison import Comparison
-from gossipnet.analysis.standings import AXES
-from gossipnet.analysis.wording import TITLES, title_of
+from gossipnet.analysis.wording import SHORT_NAMES, TITLES, title_of
 from gossipnet.errors import InputError
+from gossipnet.report.busiest import busiest_links
 from gossipnet.report.canvas import Drawing, Omitted, evenly, house_style
 from gossipnet.report.convergence import plot
 from gossipnet.report.files import replace_report
@@ -21,7 +21,7 @@ from gossipnet.report.settings import settings_of
 from gossipnet.report.tables import MOST_ROWS, TEMPLATES, as_csv, as_html, as_latex
 from gossipnet.report.time_use import time_split, timelines
 from gossipnet.report.winners import across_sweep, winner_maps
-from gossipnet.store.records import COSTS
+from gossipnet.store.records import COSTS, MONEY
 from gossipnet.verdict import higher_is_better
 
 _MOST_POINTS, _MOST_METHODS, _MOST_LINES = 12, 50, 200
@@ -74,7 +74,9 @@ def _report_files(results: Comparison, answer: Answer) -> dict[str, bytes]:
     sections = [
         *_convergence(results, answer),
         Section("Where the time went").add("time-split", partial(time_split, results, answer)),
-        Section("Link load").add("link-load", partial(link_load, results)),
+        Section("Link load")
+        .add("link-load", partial(link_load, results))
+        .add("busiest-links", partial(busiest_links, results)),
         Section("Timeline").add("timeline", partial(timelines, results)),
         Section("Winner map").add("winner-map", partial(winner_maps, results, answer)),
     ]
@@ -141,12 +143,14 @@ def _convergence(results: Comparison, answer: Answer) -> list[Section]:
     if count > 1:
         errors.add("sweep", partial(across_sweep, results, answer, labels))
     target = answer.target if answer.has_target else None
-    for name, x in zip(("rounds", "samples", "bytes", "time"), AXES, strict=True):
+    for x in answer.curves.axes:
         caption = f"{metric} against {title_of(x).lower()}."
-        errors.add(f"error-{name}", partial(lines, x, [metric], caption, target))
+        errors.add(f"error-{SHORT_NAMES[x]}", partial(lines, x, [metric], caption, target))
 
     measured = [name for name in results.metrics.select_dtypes("number") if name != metric]
     standard = {*TITLES, *COSTS, *results.swept, "trial"}
+    if not results.has_prices:  # Then it is a name that a method chose.
+        standard.remove(MONEY)
     per_agent = "worst_distance_sq" if metric == "distance_sq" else "distance_sq"
     groups = {
         "consensus": (

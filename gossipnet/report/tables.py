@@ -3,7 +3,6 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gossipnet.analysis.answer import Answer, Cell
-from gossipnet.analysis.standings import AXES
 from gossipnet.analysis.wording import title_of
 from gossipnet.store.csv_views import as_cell
 
@@ -37,7 +36,7 @@ TEMPLATES = Environment(
 
 def _header(answer: Answer) -> list[Cell]:
     names = ["Method", *answer.comparison.swept]
-    numbers = [*map(title_of, AXES), f"Final {answer.metric}"]
+    numbers = [*map(title_of, answer.curves.axes), f"Final {answer.metric}"]
     numbers += [title_of(answer.accuracy)] if answer.accuracy else []
     titles = [Cell(title, number=True) for title in numbers]
     return [*map(Cell, names), *titles, Cell("Verdict"), Cell("Status")]

@@ -93,7 +93,7 @@ class Timeline(NamedTuple):
 
 def timeline_of(replay: Replay, run: RunRecord) -> Timeline:
     """The first rounds after the start, played one phase at a time."""
-    meter = Meter(replay.network, replay.scheduler(run), run.trial)
+    meter = Meter(replay.network, replay.scheduler(run, replay.network.parameters), run.trial)
     agents = np.array(evenly(replay.topology.n, _MOST_AGENTS))
     most = min(_MOST_PHASES, int(_MOST_MESSAGES / len(replay.topology.backbone.senders)))
 

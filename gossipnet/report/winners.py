@@ -1,5 +1,7 @@
 """Which method wins on other networks, and across a sweep."""
 
+import math
+import time
 from typing import Any
 
 import numpy as np
@@ -21,14 +23,16 @@ from gossipnet.analysis.repricing import (
 )
 from gossipnet.analysis.standings import Standing
 from gossipnet.analysis.wording import amount, point_name, shortened
-from gossipnet.network.values import link_key
+from gossipnet.network.frames import END
+from gossipnet.network.lines import lines_of, wiring_of
+from gossipnet.network.meter import Meter
+from gossipnet.network.names import link_key
 from gossipnet.report.canvas import Drawing, Omitted, evenly, label_axis, look, sheet
+from gossipnet.store.records import RunRecord
+from gossipnet.units import bits_per_second, seconds
 
 _MOST_MAPS = 6
-_BUDGET = 3e8
-"""Work in messages priced, of which a core does some tens of millions a second."""
-_SETUP = 2e4
-"""What it costs, in the same unit, to build a meter or the routes of a round."""
+_SECONDS, _PROBED_ROUNDS = 10.0, 8
 _UNKNOWN: dict[str, Any] = {
     "marker": TextPath((-0.25, -0.35), "?", size=1),
     "color": "#666666",
@@ -92,21 +96,47 @@ def _cells(table: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
 
 
 def _affordable_stride(results: Comparison, rows: list[Standing]) -> int:
-    """How far to thin the grid so that re-pricing takes a few seconds at most."""
+    """How far to thin the grid so that re-pricing takes a few seconds at most.
+
+    What a message costs to price ranges over four orders of magnitude, so it is timed.
+    """
     each_cell, once, replays = 0.0, 0.0, Replays()
-    messages = results.metrics.groupby("run")["messages"].max()
     for row in rows:
-        for run, outcome in zip(row.runs, row.outcomes, strict=True):
-            if not needs_pricing(run, outcome) or once + each_cell > _BUDGET:
-                continue
-            replay, rounds = replays.of(results.origins[run.run]), outcome.rounds[-1]
-            sent = messages[run.run] * rounds / max(run.round, 1)
-            each_cell += _SETUP + sent + replay.topology.n * (rounds + 20)
-            once += 0 if replay.scheduler(run).routes.constant else _SETUP * rounds
+        pairs = zip(row.runs, row.outcomes, strict=True)
+        priced = [
+            (run, outcome.rounds[-1]) for run, outcome in pairs if needs_pricing(run, outcome)
+        ]
+        if priced and once + each_cell <= _SECONDS:
+            origin = results.origins[priced[0][0].run]
+            shared, own = _seconds_a_round(replays.of(origin), origin.run)
+            rounds = sum(last + _PROBED_ROUNDS for _, last in priced)
+            once, each_cell = once + rounds * shared, each_cell + rounds * own
     for stride in (1, 2, 3):
-        if once + each_cell * len(LATENCIES[::stride]) * len(BANDWIDTHS[::stride]) <= _BUDGET:
+        if once + each_cell * len(LATENCIES[::stride]) * len(BANDWIDTHS[::stride]) <= _SECONDS:
             return stride
     raise Omitted("There is no map: these runs are too long. Results.winner_map() computes it.")
+
+
+def _seconds_a_round(replay: Replay, run: RunRecord) -> tuple[float, float]:
+    """Of this processor, in the run's later rounds: for all cells together, and for each."""
+    replay.require_clock_free()
+    cells = zip(LATENCIES[::3], BANDWIDTHS[::-3], strict=True)
+    networks = [replay.uniform(seconds(delay), bits_per_second(rate)) for delay, rate in cells]
+    scheduler = replay.scheduler(run, replay.network.parameters)
+    meters = [Meter(network, scheduler, run.trial) for network in networks]
+    shared = own = math.inf
+    for trace in replay.traces(run, 8 * _PROBED_ROUNDS):
+        began, rounds = time.thread_time(), np.count_nonzero(trace.signatures == END)
+        schedule = scheduler.schedule(trace)
+        scheduled = time.thread_time()
+        for meter in meters:
+            meter.play(trace, schedule)
+        # The first traces are short, and also pay for loading kernels and finding paths.
+        shared = (scheduled - began) / rounds
+        own = (time.thread_time() - scheduled) / rounds / len(meters)
+        if trace.first_round and own * rounds > 0.05:
+            break
+    return shared, own
 
 
 def _mark(place: int) -> dict[str, Any]:
@@ -138,7 +168,11 @@ def _draw_map(axes: Axes, cells: pd.DataFrame) -> None:
 def _mark_network(axes: Axes, replay: Replay) -> None:
     graph = replay.topology.backbone
     links = link_key(graph.senders, graph.receivers, graph.n)[graph.is_link]
-    values = [np.unique(replay.network.link_values(key, links)) for key in ("latency", "bandwidth")]
+    if wiring := wiring_of(replay.network):
+        known = {key: v[wiring.senders != wiring.receivers] for key, v in wiring.links.items()}
+    else:
+        known = lines_of(replay.network, links).values
+    values = [np.unique(known[key]) for key in ("latency", "bandwidth")]
     if all(len(value) == 1 and value[0] > 0 for value in values):
         ring: Any = {"markersize": 15, "fillstyle": "none", "markeredgewidth": 1.5}
         axes.plot(*np.log10(values), "ko", **ring)

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import gc
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Coroutine, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -15,6 +15,7 @@ from gossipnet import plugins
 from gossipnet.agent import Array, Compressed, State
 from gossipnet.algorithms.allocation import allocate
 from gossipnet.errors import InputError, RunError
+from gossipnet.network import frames
 from gossipnet.network.frames import AVERAGE, DOWNLOAD, END, GOSSIP, TOTAL, UPLOAD
 from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Mixing, in_time, served
@@ -26,6 +27,9 @@ from gossipnet.runtime.mixing import combiner, mean_of_rows
 from gossipnet.runtime.oracle import Oracle, RunContext
 from gossipnet.runtime.server import HostedServer
 from gossipnet.runtime.spec import Span
+
+Letters = dict[int, Array]
+"""Decoded rows, by the agent at the other end."""
 
 
 def name_agents(agents: range) -> str:
@@ -52,6 +56,8 @@ class Journal:
         self.signatures: list[int] = []
         self.samples: list[Any] = []
         self.seconds: list[Any] = []
+        self.skipped: dict[int, list[int]] = {}
+        """By phase, the neighbours that an exchange left out."""
         self.models: list[Array] = []
         self.recorded: list[dict[str, Array]] = []
         self.finished_at: list[float] = []
@@ -72,7 +78,7 @@ class Block(Oracle, ABC):
         self._late: Array | None = None
         self._busy: Array | None = None
         self._unheard: Any = False
-        self._judged = self._watched = False
+        self._judged = self._watched = self._overlapping = False
         self._phase, self._resumed_at = 0, 0.0
         self._host: HostedServer | None = None
         if context.has_server and agents.start == 0:
@@ -87,8 +93,12 @@ class Block(Oracle, ABC):
     ) -> list[Array]: ...
 
     @abstractmethod
-    async def _exchange(self, message: Message, heard: Array) -> Array:
-        """The decoded rows that the `heard` neighbours addressed to this agent."""
+    async def _exchange(self, message: Message, to: list[int], heard: list[int]) -> Letters:
+        """Send a row to each of `to`. Gives what the `heard` neighbours addressed to this agent."""
+
+    @abstractmethod
+    async def _allreduce(self, shares: Array, wire: np.dtype) -> Array:
+        """The sum of all agents' rows, added up along the ring and sent as `wire` at each hop."""
 
     @abstractmethod
     async def _average(self, message: Message) -> Sequence[Array] | None:
@@ -260,26 +270,72 @@ class Block(Oracle, ABC):
                 mixed[position] += residual
         return mixed[0] if len(mixed) == 1 else tuple(mixed)
 
-    async def exchange(self, outgoing: Array) -> Array:
+    async def exchange(self, outgoing: Array, to: Any = None) -> Array:
         neighbors = self.neighbors
         if self._context.setting.topology.directed:
             raise ValueError("exchange() needs an undirected graph")
+        chosen = neighbors.tolist() if to is None else self._choose(to, neighbors.tolist())
 
         def draws_per_link(width: int) -> Array:
-            return self._draw("codec", self._first * self.n + neighbors, width)
+            return self._draw("codec", self._first * self.n + np.array(chosen, np.int64), width)
 
-        count, codec = len(neighbors), self._codec
+        count, codec = len(chosen), self._codec
         message = messages.compose(GOSSIP, [outgoing], count, self._dtype, codec, draws_per_link)
 
         async def travel() -> Array:
             graph = self._mixing().graph
             heard = graph.senders[graph.starts[self._first] : graph.starts[self._first + 1]]
-            heard = heard[heard != self._first]
-            incoming = np.zeros_like(message.values[0])
-            incoming[np.searchsorted(neighbors, heard)] = await self._exchange(message, heard)
+            letters = await self._exchange(message, chosen, heard[heard != self._first].tolist())
+            incoming = np.zeros((len(neighbors), message.layout.parts[0].width), self._dtype)
+            if letters:
+                incoming[np.searchsorted(neighbors, list(letters))] = list(letters.values())
             return incoming
 
         return await self._phase_of(message.layout.signature, travel)
+
+    def _choose(self, to: Any, neighbors: list[int]) -> list[int]:
+        """The receivers of the next phase. The journal keeps those that are left out."""
+        given = np.asarray(to).reshape(-1)
+        chosen = given.tolist()
+        is_numbers = given.dtype.kind in "iu" or not chosen
+        if not is_numbers or len(set(chosen) & set(neighbors)) < len(chosen):
+            raise ValueError(f"to= takes distinct agents out of {neighbors!s:.80}, not {to!r:.80}")
+        self.journal.skipped[len(self.journal.signatures)] = sorted(set(neighbors) - set(chosen))
+        return chosen
+
+    async def allreduce(self, *values: Array) -> Any:
+        parts = [messages.as_rows(value, self._size, self._dtype) for value in values]
+        wire = messages.plain_number_type(self._codec, self._dtype)
+        # Dividing first keeps a narrow float's sum in range.
+        shares = np.hstack(parts) / self.n
+        messages.require_frame_size(shares.shape[1] * wire.itemsize)
+        signature = frames.allreduce_signature(shares.shape[1], wire.itemsize)
+        mean = await self._phase_of(signature, self._allreduce, shares, wire)
+        pieces = np.split(mean.astype(self._dtype), np.cumsum([p.shape[1] for p in parts[:-1]]))
+        means = [np.tile(piece, (self._size, 1)) for piece in pieces]
+        return means[0] if len(means) == 1 else tuple(means)
+
+    async def overlap(self, sending: Coroutine[Any, Any, Any]) -> Awaitable[Any]:
+        """The arrays travel at once. It is the clock that lets them run beside the computing."""
+        if self._context.setting.faults.deadline:
+            sending.close()
+            raise InputError("cannot overlap under faults.deadline, which times a phase at a time")
+        if self._overlapping:
+            raise ValueError("overlap() cannot be used within another overlap()")
+        await self._mark(frames.FORK)
+        self._overlapping = True
+        try:
+            result = await sending
+        finally:
+            self._overlapping = False
+        await self._mark(frames.RESUME)
+        return self._mark(frames.JOIN, result)
+
+    async def _mark(self, signature: int, result: Any = None) -> Any:
+        async def at_once() -> Any:
+            return result
+
+        return await self._phase_of(signature, at_once)
 
     async def average(self, *values: Array) -> Any:
         message = self._compose(AVERAGE, values, self._size)

@@ -30,10 +30,21 @@ class Layout(NamedTuple):
         for width, rule, size in parts:
             placed.append(Part(width, rule, position, position + size))
             position += size
-        if position > MAX_FRAME_BYTES:
-            raise ValueError(f"a message of {position:,} bytes is over the limit of 1 GiB")
+        require_frame_size(position)
         payload = position - frames.HEADER_BYTES
         return cls(frames.signature_of(kind, payload, list(parts)), tuple(placed))
+
+
+def require_frame_size(size: int) -> None:
+    if size >= MAX_FRAME_BYTES:
+        raise ValueError(f"a message of {size:,} bytes is over the limit of 1 GiB")
+
+
+def plain_number_type(codec: Codec | None, dtype: Any) -> np.dtype:
+    """The numbers that an all-reduce sends, and adds to on the way."""
+    if codec is not None and not hasattr(codec, "wire"):
+        raise ValueError("allreduce() takes no codec but float32 or float16")
+    return np.dtype(getattr(codec, "wire", dtype))
 
 
 class Message(NamedTuple):

@@ -14,6 +14,9 @@ from gossipnet.runtime.block import Block
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Report, Snapshot, Span
 
+Work = tuple[Array, Array | None, Array | None]
+"""A trace's `samples`, `seconds` and `skipped`."""
+
 
 def longest_agreeing(
     logs: Sequence[tuple[int, list[int]]], first_round: int
@@ -54,10 +57,23 @@ def _per_agent(blocks: Sequence[Block], column: str, phases: slice, dtype: Any) 
     return np.ascontiguousarray(table.T)
 
 
-def work_of(blocks: Sequence[Block], phases: slice) -> tuple[Array, Array | None]:
-    """Samples, and measured seconds if there are any."""
+def work_of(blocks: Sequence[Block], phases: slice) -> Work:
     seconds = _per_agent(blocks, "seconds", phases, float) if blocks[0].journal.seconds else None
-    return _per_agent(blocks, "samples", phases, np.int64), seconds
+    first = phases.indices(len(blocks[0].journal.signatures))[0]
+    skipped = [
+        (phase - first, block.agents.start, receiver)
+        for block in blocks
+        for phase in range(first, len(block.journal.signatures) if block.journal.skipped else 0)
+        for receiver in block.journal.skipped.get(phase, ())
+    ]
+    samples = _per_agent(blocks, "samples", phases, np.int64)
+    return samples, seconds, np.array(skipped, np.int64) if skipped else None
+
+
+def joined_work(parts: Sequence[Work]) -> Work:
+    samples, seconds, skipped = zip(*parts, strict=True)
+    listed = [rows for rows in skipped if rows is not None]
+    return side_by_side(samples), side_by_side(seconds), np.concatenate(listed) if listed else None
 
 
 def report(
@@ -115,8 +131,7 @@ def merge(reports: Sequence[Report], first_round: int) -> Report:
     return Report(
         0,
         reports[0].signatures,
-        side_by_side([r.samples for r in reports]),
-        side_by_side([r.seconds for r in reports]),
+        *joined_work([(r.samples, r.seconds, r.skipped) for r in reports]),
         side_by_side([r.models for r in reports]),
         {
             name: side_by_side([_recorded_or_nan(r, name) for r in reports])

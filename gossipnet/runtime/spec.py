@@ -10,8 +10,9 @@ from gossipnet.algorithms import METHODS
 from gossipnet.errors import InputError, RunError
 from gossipnet.network.codecs import CODECS, Codec
 from gossipnet.network.faults import Faults
-from gossipnet.network.meter import PhaseTiming
+from gossipnet.network.meter import Meter, PhaseTiming
 from gossipnet.network.routes import Routes
+from gossipnet.network.sizing import Sizing
 from gossipnet.network.trace import Trace
 from gossipnet.network.values import Network
 from gossipnet.problems.base import Plain
@@ -43,6 +44,10 @@ class Setting:
 
     def routes(self, trial: int) -> Routes:
         return Routes(self.topology, self.faults, self.seed, trial)
+
+    def meter(self, job: "Job", saved: Any = None) -> Meter:
+        sizing = Sizing(*job.sizing) if job.sizing else None
+        return Meter.restore(self.network, self.routes(job.trial), job.trial, saved, sizing)
 
     def to_plain(self, agents: range | None = None) -> Plain:
         """With `agents`, only their shards are included."""
@@ -78,6 +83,8 @@ class Job(NamedTuple):
     codec: str | None
     codec_fields: Plain
     trial: int
+    sizing: Sequence[int] | None = None
+    """The fields of a `Sizing`, under network.parameters."""
 
     def build_algorithm(self) -> Algorithm:
         method = find_class(self.method, Algorithm, "algorithm", METHODS)
@@ -125,6 +132,8 @@ class Report(NamedTuple):
     signatures: Array
     samples: Array
     seconds: Array | None
+    skipped: Array | None
+    """These four are a `Trace`'s."""
     models: Array
     """(evaluated rounds, agents, d). Where a server holds the model, it is the only agent."""
     recorded: dict[str, Array]
@@ -136,6 +145,9 @@ class Report(NamedTuple):
     snapshot: Snapshot | None
     read_compute_time: bool
     warnings: list[str]
+
+    def trace(self, first_round: int) -> Trace:
+        return Trace(first_round, self.signatures, self.samples, self.seconds, self.skipped)
 
 
 class WorkersLost(RunError):

@@ -16,7 +16,7 @@ from gossipnet.network.routes import Mixing, served
 from gossipnet.network.trace import Trace
 from gossipnet.problems import build_problem
 from gossipnet.runtime import reports
-from gossipnet.runtime.block import Block, collector_paused
+from gossipnet.runtime.block import Block, Letters, collector_paused
 from gossipnet.runtime.messages import Layout, Message
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Job, Judge, Report, Setting, Snapshot, Span, gradient_seconds
@@ -76,13 +76,25 @@ class VectorBlock(Block):
             mixed.append(out)
         return mixed
 
-    async def _exchange(self, message: Message, heard: Array) -> Array:
-        own = message.values[0]
-        letters = await self._meet(
-            dict(zip(self.neighbors.tolist(), own.copy(), strict=True)), list
-        )
-        rows = [letters[sender][self._first] for sender in heard.tolist()]
-        return np.array(rows).reshape(len(heard), own.shape[1])
+    async def _exchange(self, message: Message, to: list[int], heard: list[int]) -> Letters:
+        sent = await self._meet(dict(zip(to, message.values[0].copy(), strict=True)), list)
+        return {
+            sender: sent[sender][self._first] for sender in heard if self._first in sent[sender]
+        }
+
+    async def _allreduce(self, shares: Array, wire: np.dtype) -> Array:
+        def add_up(sent: list[Array]) -> Array:
+            ring, table = self._routes.ring, np.concatenate(sent)
+            columns = np.arange(table.shape[1])
+            chunks = np.repeat(np.arange(self.n), np.diff(ring.bounds(len(columns))))
+            twice_around = np.tile(ring.order, 2)
+            with np.errstate(all="ignore"):
+                sums = table[twice_around[chunks], columns].astype(wire)
+                for turn in range(1, self.n):
+                    sums = (sums + table[twice_around[turn:][chunks], columns]).astype(wire)
+            return sums
+
+        return await self._meet(shares, add_up)
 
     async def _average(self, message: Message) -> Sequence[Array]:
         def serve(sent: list[Sequence[Array]]) -> Sequence[Array]:

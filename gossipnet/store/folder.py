@@ -38,6 +38,7 @@ class Folder:
             self.source = copy.path
             info = files.read_info(self.source)
         self.header = files.as_header(info, path)
+        migration.keep_old_defaults(self.header, FORMAT)
 
     def rows(self, run: RunRecord) -> Iterator[TableRows]:
         return files.read_records(files.rows_path(self.source, run.run), TableRows, run.rows_bytes)
@@ -79,7 +80,8 @@ def defaults_in(path: Path) -> dict[str, Any]:
         return {}
     info = files.read_info(path)
     header = files.as_header(info, path)
-    return header.defaults if info["format"] == FORMAT else migration.defaults_of(header)
+    migration.keep_old_defaults(header, info["format"])
+    return header.defaults
 
 
 def read_models(path: Path) -> Array | None:

@@ -16,11 +16,9 @@ import msgpack
 import numpy as np
 
 from gossipnet import packing, units
-from gossipnet.network.faults import Faults
 from gossipnet.network.meter import Meter
 from gossipnet.network.routes import Routes
 from gossipnet.network.trace import Trace
-from gossipnet.network.values import Network
 from gossipnet.store import files
 from gossipnet.store.records import (
     TABLES,
@@ -32,7 +30,6 @@ from gossipnet.store.records import (
     Surroundings,
     TableRows,
 )
-from gossipnet.topology import Topology
 
 BACKUP = "format-1"
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, OverflowError, zlib.error)
@@ -52,6 +49,7 @@ _METER_FIELDS = {
         *("downlink_free_at", "was_late", "samples", "compute_s", "transfer_s", "wait_s"),
     ),
 }
+_OLD_NETWORK = {"transport": "ideal", "routed": False, "from_graph": ["latency", "bandwidth"]}
 _SERVER_METHODS = ("centralized-sgd", "fedavg", "scaffold")
 Tables = dict[str, Any]
 """A run's DataFrame in each table that has rows of it."""
@@ -62,10 +60,9 @@ def migrate(old: Path, new: Path) -> None:
     if (old / BACKUP).exists():  # `install` was interrupted.
         old = old / BACKUP
     header = files.as_header(files.read_info(old), old)
-    header.defaults = defaults_of(header)
+    keep_old_defaults(header, 1)
     files.make_subfolders(new)
-    for number, point in enumerate(header.points):
-        point.scenario["network"]["server"] = False
+    for number in range(len(header.points)):
         with contextlib.suppress(*_DAMAGE):
             stored = packing.read(files.surroundings_path(old, number))
             record = Surroundings(**{key: stored[key] for key in Surroundings.model_fields})
@@ -76,10 +73,16 @@ def migrate(old: Path, new: Path) -> None:
     files.write_header(new, header, durable=False)
 
 
-def defaults_of(header: Header) -> dict[str, Any]:
-    known_optima = all(point.facts["optimal_loss"] is not None for point in header.points)
-    metric = "distance_sq" if known_optima else "grad_norm_sq"
-    return {"rounds": 1000, "evaluate_every": 10, "metric": metric, "network.server": False}
+def keep_old_defaults(header: Header, format: int) -> None:
+    """Set in the header what its release did without being asked, where this one would not."""
+    if format == 1:
+        known_optima = all(point.facts["optimal_loss"] is not None for point in header.points)
+        metric = "distance_sq" if known_optima else "grad_norm_sq"
+        header.defaults = {"rounds": 1000, "evaluate_every": 10, "metric": metric}
+    if "transport" not in header.points[0].scenario["network"]:
+        header.defaults |= {f"network.{key}": value for key, value in _OLD_NETWORK.items()}
+        for point in header.points:
+            point.scenario["network"] = _OLD_NETWORK | point.scenario["network"]
 
 
 def install(migrated: Path, folder: Path) -> None:
@@ -190,8 +193,7 @@ def _totals_again(old: Path, new: Path, run: RunRecord, saved: Checkpoint | None
 
 def _meter_of(new: Path, run: RunRecord, saved: Any) -> Meter:
     stored = files.read_record(files.surroundings_path(new, run.point), Surroundings)
-    network = Network(**stored.network)
-    topology, faults = Topology.from_plain(stored.topology), Faults(**stored.faults)
+    topology, network, faults = stored.built()
     routes = Routes(topology, faults, network.seed, run.trial)
     return Meter.restore(network, routes, run.trial, saved)
 

@@ -10,11 +10,16 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from gossipnet import units
+from gossipnet.network.faults import Faults
+from gossipnet.network.values import Network
+from gossipnet.topology import Topology
 
 FORMAT = 2
 TABLES = ("metrics", "rounds", "agents", "links")
 COSTS = ("samples", "messages", "payload_bytes", "wire_bytes", "network_bytes", "emulated_s")
 """Running totals in metrics.csv, and amounts per round in rounds.csv."""
+MONEY = "cost"
+"""One more such column, where traffic has a price."""
 UNFINISHED = ("pending", "running", "interrupted", "failed")
 Status = Literal[
     "pending",
@@ -46,6 +51,8 @@ class RunRecord(Record):
     reason: str = ""
     notes: list[str] = []
     mixing_rate: float = 1.0
+    sizing: list[int] | None = None
+    """See `Job.sizing`."""
     read_compute_time: bool | None = False
     """None if that was not recorded."""
     rows_bytes: int = 0
@@ -76,6 +83,18 @@ class PointRecord(Record):
         stated = self.scenario["stop"]["time"]
         return stated and units.seconds(stated)
 
+    @property
+    def budgets(self) -> dict[str, float]:
+        """Those that another network could spend sooner, by their column."""
+        given = {"emulated_s": self.time_budget, "wire_bytes": self.scenario["stop"]["bytes"]}
+        return {column: limit for column, limit in given.items() if limit}
+
+    @property
+    def has_prices(self) -> bool:
+        network = self.scenario["network"]
+        site_prices = (site["egress_price"] for site in network.get("site", []))
+        return network.get("egress_price") is not None or any(site_prices)
+
 
 class Header(Record):
     """The content of run.json."""
@@ -100,6 +119,9 @@ class Surroundings(Record):
     topology: dict[str, Any]
     network: dict[str, Any]
     faults: dict[str, Any]
+
+    def built(self) -> tuple[Topology, Network, Faults]:
+        return Topology.from_plain(self.topology), Network(**self.network), Faults(**self.faults)
 
 
 class TableRows(Record):

@@ -45,7 +45,7 @@ def run(
     chosen = Options.parse({"runtime": runtime} | options)
     loaded = Scenario.of(scenario)
     with blaming(loaded.origin):
-        changed = loaded.with_values(set or {})
+        changed = loaded.with_settings(set or {})
     results = carry_out(plan_for(changed, out, resume), chosen, out, resume, progress)
     if report or (report is None and out is not None):
         results.report()

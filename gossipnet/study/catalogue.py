@@ -22,7 +22,7 @@ _SCHEDULE_KEYS = ("schedule", "decay_rounds", "decay_factor")
 _COLUMNS = ("Method", "Paper", "Parameters", "Vectors, phases a round", "Tolerates")
 
 
-def _traffic(name: str, **fields: Any) -> tuple[float, float]:
+def _traffic(name: str, suffix: str, **fields: Any) -> str:
     """Vectors to each neighbour and phases, per round, as metered on a path of three agents."""
     known = find_method(name).model_fields
     wanted = {"step_size": 0.01, "codec": "none"} | fields
@@ -35,7 +35,10 @@ def _traffic(name: str, **fields: Any) -> tuple[float, float]:
     (run,) = make_plan(scenario).runs
     world = run.point.world
     dry = dry_run(world.setting, world.objective.problem, np.ones(3), run.job)
-    return round(dry.payload_bytes / (8 * _WIDTH), 1), round(dry.phases)
+    if dry.all_reduces:
+        return "2(n - 1)/n, 2(n - 1)"
+    counts = round(dry.payload_bytes / (8 * _WIDTH), 1), round(dry.phases)
+    return ", ".join(f"{count:g}{suffix}".replace("1R", "R") for count in counts)
 
 
 def _method_rows() -> Iterator[tuple[str, ...]]:
@@ -45,8 +48,7 @@ def _method_rows() -> Iterator[tuple[str, ...]]:
         coins = [key for key in fields if key.endswith("probability")]
         sure = dict.fromkeys(coins, 1.0)
         suffix = "R" if "gossip_rounds" in fields else ""
-        counts = _traffic(name, gossip_rounds=1, **sure)
-        traffic = ", ".join(f"{count:g}{suffix}".replace("1R", "R") for count in counts)
+        traffic = _traffic(name, suffix, gossip_rounds=1, **sure)
         parameters = [
             key if field.is_required() or field.default is None else f"{key} = {field.default}"
             for key, field in fields.items()
@@ -56,7 +58,7 @@ def _method_rows() -> Iterator[tuple[str, ...]]:
         if method.balanced_digraphs and Condition.DIRECTED not in method.tolerates:
             tolerated.append("doubly stochastic digraphs")
         extras = ["schedule"] if "schedule" in fields else []
-        needs = "; needs a tree" if method.needs_tree else ""
+        needs = "; needs a tree" * method.needs_tree + "; no faults" * method.needs_everyone
         yield (
             name,
             method.paper,

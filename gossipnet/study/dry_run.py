@@ -8,8 +8,7 @@ import numpy as np
 from gossipnet.agent import Array
 from gossipnet.limits import MAX_ROUNDS, require_agent_memory
 from gossipnet.network import frames
-from gossipnet.network.meter import Columns, Meter
-from gossipnet.network.trace import Trace
+from gossipnet.network.meter import Columns
 from gossipnet.problems.base import Problem
 from gossipnet.runtime.spec import Job, Setting, Span
 from gossipnet.runtime.vector import VectorEngine
@@ -21,9 +20,12 @@ _MOST_VALUES = 5e6
 class DryRun(NamedTuple):
     costs: Columns
     """The columns of rounds.csv, from round 0."""
+    links: Columns
+    """Those of links.csv."""
     phases: float
     payload_bytes: float
     """Per round, and to one neighbour or to the server."""
+    all_reduces: bool
     batch_sizes: Array
     starved_phase: int | None
     """The first phase of a round in which a deadline lets no message through."""
@@ -50,19 +52,18 @@ def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job) -> DryR
     }
     engine = VectorEngine()
     engine.open(dataclasses.replace(setting, problem=spec), job, None)
-    meter = Meter.restore(setting.network, setting.routes(0), 0, None)
+    meter = setting.meter(job)
     tally = PhaseTally(meter.copy().judge)
     judge = tally if setting.faults.deadline else None
     start = engine.advance(Span(0, 0), judge)
     report = engine.advance(Span(1, rounds, snapshot=True), judge)
     engine.close()
-    parts = [
-        meter.cost_of_rounds(Trace(first, part.signatures, part.samples, part.seconds))
-        for first, part in enumerate((start, report))
-    ]
+    parts = [meter.cost_of_rounds(start.trace(0)), meter.cost_of_rounds(report.trace(1))]
     costs = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     kinds = frames.kind_of(report.signatures)
-    phases = (kinds != frames.END).sum() + (kinds == frames.AVERAGE).sum()
+    waves = {frames.END: 0, frames.MARK: 0, frames.AVERAGE: 2, frames.ALLREDUCE: 2 * setting.n - 2}
+    phases = sum(waves.get(kind, 1) for kind in kinds.tolist())
     sizes = np.concatenate([block["batch_sizes"] for block in report.snapshot or []])
     payload = frames.payload_of(report.signatures[kinds != frames.DOWNLOAD]).sum()
-    return DryRun(costs, float(phases / rounds), float(payload / rounds), sizes, tally.starved())
+    traffic = phases / rounds, float(payload / rounds), frames.ALLREDUCE in kinds
+    return DryRun(costs, meter.link_totals(), *traffic, sizes, tally.starved())

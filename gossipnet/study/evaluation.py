@@ -12,7 +12,6 @@ from gossipnet.kernels import cached_njit
 from gossipnet.network.meter import Columns
 from gossipnet.problems.base import Problem
 from gossipnet.problems.linear import LinearProblem
-from gossipnet.store.records import COSTS
 
 BASIC_ERRORS = ("loss", "grad_norm_sq", "consensus_error")
 _CACHED_MODEL_BYTES = 2**18
@@ -55,7 +54,7 @@ def metric_rows(
     """Rows of metrics.csv, with its columns in their order. Wall time is still to be set."""
     errors = evaluate(problem, models, evaluation, threads)
     rows = {"round": spent["round"]} | {key: errors.pop(key) for key in BASIC_ERRORS}
-    rows |= {key: spent[key] for key in COSTS} | {"wall_s": np.zeros(len(models))} | errors
+    rows |= spent | {"wall_s": np.zeros(len(models))} | errors
     for name, values in recorded.items():
         if name in rows or name in ("algorithm", "trial", "run"):
             raise RunError(f"record({name}=...): metrics.csv already has a column {name}")

@@ -7,7 +7,8 @@ import numpy as np
 
 from gossipnet.algorithms.allocation import estimator_variance
 from gossipnet.algorithms.theory import sigma_means
-from gossipnet.analysis.wording import amount
+from gossipnet.analysis.wording import SHORT_NAMES, amount
+from gossipnet.study.network_inspection import bottleneck_facts, network_facts
 from gossipnet.study.plan import Point, Variant, blaming, make_plan, run_memory
 from gossipnet.study.scenario import Scenario
 
@@ -22,6 +23,7 @@ def inspect_scenario(scenario: Scenario) -> Iterator[Section]:
         at = "".join(f", {key} = {value}" for key, value in point.values.items())
         with blaming(scenario.origin):
             yield f"Graph{at}", _graph(point)
+            yield f"Network{at}", network_facts(point.world.setting, point.table.network)
             yield f"Problem{at}", _problem(point)
             for variant in point.variants:
                 yield f"Algorithm {variant.label}{at}", _algorithm(point, variant)
@@ -30,7 +32,7 @@ def inspect_scenario(scenario: Scenario) -> Iterator[Section]:
 
 
 def _graph(point: Point) -> dict[str, Any]:
-    topology, facts, network = point.world.setting.topology, point.world.facts, point.table.network
+    topology, facts = point.world.setting.topology, point.world.facts
     degrees = np.diff(topology.backbone.starts) - 1
     return {
         "graph": point.table.topology.describe()["graph"],
@@ -40,9 +42,6 @@ def _graph(point: Point) -> dict[str, Any]:
         "weights": topology.weights,
         "spectral gap": facts["spectral_gap"],
         "smallest eigenvalue": facts["smallest_eigenvalue"],
-        "network": ", ".join(
-            f"{key} {getattr(network, key)}" for key in ("latency", "bandwidth", "compute")
-        ),
     }
 
 
@@ -86,10 +85,13 @@ def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
         facts["variance of the agents' mean gradient"] = variance
     facts["expected rounds"] = rounds
     facts["phases a round"] = dry.phases
-    for column, name in {"samples": "samples", "wire_bytes": "bytes", "emulated_s": "time"}.items():
+    for column, name in SHORT_NAMES.items():
+        if column == "round" or column not in dry.costs:
+            continue
         start, each = float(dry.costs[column][0]), float(dry.costs[column][1:].mean())
         total = amount(column, start + each * rounds)
         facts[f"expected {name}"] = f"{amount(column, each)} a round, {total} in all"
+    facts |= bottleneck_facts(point.world.setting, dry)
     if variant.preset is not None:
         facts |= {"the theorem's rounds": variant.preset.rounds} | variant.preset.terms
     return facts | ({"unsupported": "; ".join(variant.unsupported)} if variant.unsupported else {})

@@ -35,6 +35,8 @@ def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]
     ]
     if method.needs_tree and not topology.is_tree:
         reasons.append("needs a fixed tree, such as the graphs path, star and tree")
+    if method.needs_everyone and setting.faults.conditions():
+        reasons.append("needs every agent and link in every round, which [faults] denies")
     facts = topology.lam, topology.smallest_eigenvalue, topology.directed
     if not reasons:
         reasons += filter(None, [method.objection(GraphFacts(*facts, setting.faults.longest_gap))])

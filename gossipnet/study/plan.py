@@ -20,6 +20,7 @@ from gossipnet.errors import InputError, RunError, unknown
 from gossipnet.fingerprint import Fingerprints
 from gossipnet.limits import MAX_FRAME_BYTES, MAX_RUNS, require_memory
 from gossipnet.network.codecs import CODECS, Codec
+from gossipnet.network.sizing import Sizing
 from gossipnet.problems import LOSS_CLASSES
 from gossipnet.problems.base import Plain
 from gossipnet.runtime.spec import Job, find_class
@@ -147,6 +148,7 @@ class PlannedRun:
             point=self.point.number,
             unsupported="; ".join(self.variant.unsupported),
             mixing_rate=self.variant.algorithm.mixing_rate(),
+            sizing=list(self.job.sizing or []) or None,
         )
 
     def settings(self, realtime: bool, restarts: int) -> RunSettings:
@@ -340,9 +342,11 @@ def _variant_for(rounds: int, point: Point, label: str, entry: Plain) -> Variant
     algorithm = method.parse(given)
     codec_name, codec_fields = _codec(algorithm.codec, point)
     fields = plugins.portable(dict(algorithm) | {"codec": None}, folder)
-    return Variant(
-        label, Job(reference, fields, codec_name, codec_fields, 0), algorithm, [], preset
-    )
+    job = Job(reference, fields, codec_name, codec_fields, 0)
+    if parameters := point.table.network.parameters:
+        x0 = point.world.objective.problem.x0
+        job = job._replace(sizing=Sizing.of(job.build_codec(), x0.dtype, x0.size, parameters))
+    return Variant(label, job, algorithm, [], preset)
 
 
 def _codec(given: Any, point: Point) -> tuple[str | None, Plain]:

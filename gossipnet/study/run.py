@@ -8,11 +8,11 @@ import numpy as np
 from gossipnet.agent import Array
 from gossipnet.errors import RunError
 from gossipnet.limits import MAX_ROUNDS
-from gossipnet.network.meter import Columns, Meter
+from gossipnet.network.meter import Columns
 from gossipnet.network.trace import Trace
 from gossipnet.problems.base import Problem
 from gossipnet.runtime.spec import Engine, Job, Report, Setting, Span, WorkersLost
-from gossipnet.store.records import COSTS, Checkpoint, Progress, TableRows
+from gossipnet.store.records import COSTS, MONEY, Checkpoint, Progress, TableRows
 from gossipnet.study import spans
 from gossipnet.study.deadlines import cut_off_note
 from gossipnet.study.evaluation import Evaluation, metric_rows
@@ -58,7 +58,6 @@ class Run:
     ) -> None:
         self._setting, self._problem, self._job, self._settings = setting, problem, job, settings
         self._engine, self._threads = engine, threads
-        self._routes = setting.routes(job.trial)
         self._last_round = MAX_ROUNDS if settings.goal.rounds is None else settings.goal.rounds
         self._checkpoint = checkpoint or Checkpoint()
         self._round = self._reported = self._checkpoint.round
@@ -111,8 +110,10 @@ class Run:
         saved, setting = self._checkpoint, self._setting
         self._round, self._totals, self._recorded = saved.round, saved.totals, saved.recorded
         self._rules = StopRules(self._settings.goal, saved.stop)
-        self._meter = Meter.restore(setting.network, self._routes, self._job.trial, saved.meter)
-        records = setting.n if self._routes.constant else len(setting.topology.graph(0).senders)
+        self._meter = setting.meter(self._job, saved.meter)
+        records = (
+            setting.n if self._meter.routes.constant else len(setting.topology.graph(0).senders)
+        )
         self._sizer = spans.SpanSizer(records, setting.n * self._problem.x0.nbytes)
         self._clock.origin = None
         # After a loss save at once, so that another does not replay the same rounds.
@@ -175,9 +176,10 @@ class Run:
     def _measure(self, span: Span) -> Played:
         judged = span.first > 0 and (span.origin is not None or self._setting.faults.deadline)
         report = self._engine.advance(span, self._meter.copy().judge if judged else None)
-        trace = Trace(span.first, report.signatures, report.samples, report.seconds)
+        trace = report.trace(span.first)
         costs = self._meter.cost_of_rounds(trace)
-        totals = {key: self._totals[key] + np.cumsum(costs[key]) for key in COSTS}
+        counted = [key for key in (*COSTS, MONEY) if key in costs]
+        totals = {key: self._totals.get(key, 0) + np.cumsum(costs[key]) for key in counted}
         totals |= {"round": costs["round"], "emulated_s": costs["end_s"]}
         rows = np.array(span.evaluated, np.int64) - span.first
         spent = {key: values[rows] for key, values in totals.items()}
@@ -192,7 +194,7 @@ class Run:
         spent = {key: np.array([value]) for key, value in self._totals.items()}
         spent["round"] = np.array([span.last])
         recorded = {name: np.array([mean]) for name, mean in self._recorded.items()}
-        trace = Trace(span.first, report.signatures, report.samples)
+        trace = report.trace(span.first)
         return Played(span, report, trace, {}, {}, self._evaluate(report, spent, recorded))
 
     def _evaluate(self, report: Report, spent: Columns, recorded: Columns) -> Columns:
@@ -203,7 +205,7 @@ class Run:
 
     def _move_on(self, played: Played, regular: Columns, seconds: float) -> None:
         self._round = played.span.last
-        self._totals = {key: played.totals[key][-1].item() for key in COSTS}
+        self._totals = {key: v[-1].item() for key, v in played.totals.items() if key != "round"}
         last = {name: float(means[-1]) for name, means in _means(played.report.recorded).items()}
         self._recorded = {name: mean for name, mean in last.items() if not np.isnan(mean)}
         self._rules.remember(played.costs, regular)
@@ -225,7 +227,7 @@ class Run:
         progress.status = stop.status
         progress.closing_rows = _table_rows(metrics=last_metrics, agents=agents, links=links)
         lateness = self._clock.complaint(self._meter.now)
-        progress.notes += filter(None, [stop.note, lateness, cut_off_note(links, self._routes.n)])
+        progress.notes += filter(None, [stop.note, lateness, cut_off_note(links, self._setting.n)])
 
     def _save(self, played: Played, evaluated_as_last: bool, progress: Progress) -> None:
         at_last_round = self._round == self._last_round

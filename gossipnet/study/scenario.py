@@ -15,6 +15,7 @@ from gossipnet.algorithms import METHODS
 from gossipnet.errors import InputError, unknown
 from gossipnet.limits import MAX_RUNS
 from gossipnet.runtime.spec import find_class
+from gossipnet.study.paths import with_files_moved
 from gossipnet.study.tables import ScenarioTable
 
 ENTRY_KEYS = ("name", "label", "preset")
@@ -107,6 +108,12 @@ class Scenario:
                 _set(changed.tables, path, value, key)
             changed = changed.replacing()
         return changed
+
+    def with_settings(self, values: Mapping[str, Any]) -> "Scenario":
+        """`with_values` for --set, whose files are first looked for in the working directory."""
+        if Path.cwd() == self.folder:
+            return self.with_values(values)
+        return self.with_values(with_files_moved("", dict(values), Path.cwd(), str))
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Scenario":
         """A copy that has these dotted keys wherever it had none of its own."""

@@ -18,6 +18,7 @@ from gossipnet.problems.base import Plain
 from gossipnet.store.records import RunRecord
 from gossipnet.study.api import carry_out
 from gossipnet.study.engines import Options
+from gossipnet.study.paths import with_files_moved
 from gossipnet.study.plan import Point, blaming, is_swept, make_plan
 from gossipnet.study.scenario import Scenario, label_of, shown
 from gossipnet.study.search import Attempt, Search, Values
@@ -248,24 +249,12 @@ def _notes(point: Point, label: str, search: Search) -> Iterator[str]:
 def _as_toml(scenario: Scenario, path: Path) -> str:
     import tomli_w
 
-    def rebased(value: Any) -> Any:
-        """Relative paths start from the scenario's folder, which may now be another."""
-        if isinstance(value, dict):
-            return {
-                key: item if key in ("label", "loss") and ".py:" not in str(item) else rebased(item)
-                for key, item in value.items()
-            }
-        if isinstance(value, list):
-            return [rebased(item) for item in value]
-        if not isinstance(value, str) or not value or os.path.isabs(value):
-            return value
-        named = value.rpartition(":")[0] if ".py:" in value else value
-        is_path = os.path.isfile(scenario.folder / named) or (
-            "*" in named and any(scenario.folder.glob(named))
-        )
-        return os.path.relpath(scenario.folder / value, path.resolve().parent) if is_path else value
+    def from_the_new_folder(file: Path) -> str:
+        return os.path.relpath(file, path.resolve().parent)
 
     try:
-        return tomli_w.dumps(rebased(scenario.tables))
+        return tomli_w.dumps(
+            with_files_moved("", scenario.tables, scenario.folder, from_the_new_folder)
+        )
     except TypeError as error:
         raise InputError(f"this scenario cannot be written as TOML: {error}") from None

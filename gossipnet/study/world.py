@@ -13,6 +13,7 @@ from gossipnet.data import load_dataset
 from gossipnet.errors import noting_warnings, warning_texts
 from gossipnet.limits import require_memory
 from gossipnet.network.faults import Faults
+from gossipnet.network.sizing import planning_notes
 from gossipnet.network.values import build_network
 from gossipnet.problems.base import Plain, Problem
 from gossipnet.problems.optimum import reference_optimum
@@ -73,7 +74,9 @@ class World:
     @property
     def notes(self) -> list[str]:
         setting, objective = self.setting, self.objective
-        return objective.notes + objective.doubts + setting.topology.notes + setting.network.notes
+        notes = objective.notes + objective.doubts + setting.topology.notes + setting.network.notes
+        x0 = objective.problem.x0
+        return notes + planning_notes(setting.network.parameters, x0.size, x0.dtype)
 
     def surroundings(self) -> Surroundings:
         plain = self.setting.to_plain()

@@ -1,4 +1,4 @@
-"""Latency, bandwidth and weight from the named values of links, and places from those of nodes."""
+"""What the named values of links and nodes mean: times, rates, loss, weights and places."""
 
 import math
 import re
@@ -27,6 +27,8 @@ _QUANTITIES = _LATENCY | _AVERAGE | _BANDWIDTH
 _NOT_THE_VALUE = {"std", "stddev", "stdev", "sd", "jitter", "var", "min", "max", "unit", "units"}
 _NOT_THE_VALUE |= {"p90", "p95", "p99", "loss", "error", "drop", "failure"}
 _NO_UNITS = {"in", "one", "way", "oneway", "round", "time", "value", "link", "raw", "measured"}
+_PERCENT = {"%", "percent", "pct"}
+_DIRECTIONS = {"uplink": {"up", "uplink", "upload"}, "downlink": {"down", "downlink", "download"}}
 _CARRIERS = {"t1": 1.544e6, "e1": 2.048e6, "e3": 34.368e6, "t3": 44.736e6, "ds3": 44.736e6}
 
 Columns = dict[str, list[Any]]
@@ -71,7 +73,8 @@ def add_link_values(
     times = (name for name in usable if all(map(units.time_scale, _words(name) - _AVERAGE)))
     latency = named(_LATENCY) or next(times, None)
     if latency is None and timed and not given:
-        latency = unlabelled or (next(iter(columns)) if len(columns) == 1 else None)
+        is_alone = len(columns) == 1 and not named(_BANDWIDTH)
+        latency = unlabelled or (next(iter(columns)) if is_alone else None)
     if latency:
         unit, share = latency_unit(latency, table, sketch.notes)
         sketch.latency = read(latency, units.seconds, unit) * share
@@ -79,6 +82,11 @@ def add_link_values(
     if bandwidth := named({"linkspeedraw"}) or named(_BANDWIDTH) or next(rates, None):
         unit = _bandwidth_unit(bandwidth, cells(bandwidth), table, sketch.notes)
         sketch.bandwidth = read(bandwidth, units.bits_per_second, unit)
+    if jitter := _about(columns, {"jitter"}, _LATENCY):
+        unit = _unit(jitter, units.time_scale, "", None) or table.latency_unit or "ms"
+        sketch.jitter = read(jitter, units.seconds, unit)
+    if loss := _about(columns, {"loss", "packetloss"}, {"packet", "rate", "ratio", *_PERCENT}):
+        sketch.packet_loss = read(loss, units.fraction, "%" if _words(loss) & _PERCENT else "")
     for name in _add_label_speeds(sketch, columns):
         unused.pop(name)
     if unlabelled in unused:
@@ -94,6 +102,15 @@ def add_link_values(
 
 def _words(name: str) -> set[str]:
     return {word.lower() for word in units.words(name)}
+
+
+def _about(names: Iterable[str], quantity: set[str], fillers: set[str]) -> str | None:
+    """The first name that says no more than the quantity and its unit: "path_loss_dB" does."""
+    for name in names:
+        others = _words(name) - quantity - fillers - _AVERAGE - _NO_UNITS
+        if _words(name) & quantity and all(map(units.time_scale, others)):
+            return name
+    return None
 
 
 def describes_times(word: str) -> bool:
@@ -224,13 +241,36 @@ def _merge_parallel(sketch: Sketch) -> None:
         f"{len(link) - len(keys)} parallel links were merged: speeds add, the least latency holds"
     )
     sketch.senders, sketch.receivers = np.divmod(keys, sketch.n)
-    if sketch.latency is not None:
-        least = np.full(len(keys), np.nan)
-        np.fmin.at(least, link, sketch.latency)
-        sketch.latency = least
+    for key in ("latency", "jitter", "packet_loss"):
+        if (values := getattr(sketch, key)) is not None:
+            least = np.full(len(keys), np.nan)
+            np.fmin.at(least, link, values)
+            setattr(sketch, key, least)
     if sketch.bandwidth is not None:
         total = np.bincount(link, np.nan_to_num(sketch.bandwidth, posinf=np.inf))
         sketch.bandwidth = np.where(total > 0, total, np.nan)
+
+
+def add_host_rates(sketch: Sketch, nodes: list[dict[Any, Any]], table: TopologyTable) -> set[str]:
+    """Rates such as host_bandwidth_up or uplink_Mbps. Returns the attributes used."""
+    used, names = set(), dict.fromkeys(name for node in nodes for name in node)
+    for key, directions in _DIRECTIONS.items():
+        for name in names:
+            words = _words(str(name))
+            if not (key in words or (words & directions and words & _BANDWIDTH)):
+                continue
+            stated = filter(_rate_scale, units.words(str(name)))
+            unit, rates = next(stated, table.bandwidth_unit or ""), np.full(len(nodes), np.nan)
+            for at, node in enumerate(nodes):
+                try:
+                    if (text := str(node.get(name)).strip()).lower() not in NO_VALUE:
+                        rates[at] = units.bits_per_second(units.with_unit(text, unit))
+                except ValueError as error:
+                    raise InputError(f"node {sketch.name(at)}: {name}: {error}") from None
+            setattr(sketch, key, rates)
+            used.add(str(name).lower())
+            break
+    return used
 
 
 def add_geography(sketch: Sketch, nodes: list[dict[Any, Any]]) -> set[str]:

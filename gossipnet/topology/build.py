@@ -8,13 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from gossipnet.agent import Array
 from gossipnet.errors import InputError, unknown
 from gossipnet.topology import generators, random_graphs, spectrum
 from gossipnet.topology.gap import spectral_gap
-from gossipnet.topology.graph import Graph
+from gossipnet.topology.physical import per_link
+from gossipnet.topology.siting import lay_out_ring, physical_network
 from gossipnet.topology.sketch import Sketch, require_size
-from gossipnet.topology.table import DEFAULT_AGENTS, FRESH, GENERATORS, TopologyTable, is_generator
+from gossipnet.topology.table import (
+    DEFAULT_AGENTS,
+    FRESH,
+    GENERATORS,
+    RINGS,
+    TopologyTable,
+    is_generator,
+)
 from gossipnet.topology.topology import Topology, draw_round
 from gossipnet.topology.weights import is_doubly_stochastic, weigh
 
@@ -24,32 +31,53 @@ MAX_DRAWS = 200
 def build_topology(table: TopologyTable, *, seed: int, folder: Path) -> Topology:
     """Relative paths are taken from `folder`."""
     seed %= 2**63
-    if table.generator in FRESH:
-        with _blame(table.graph):
-            return _fresh(table, seed)
     supplied = {
         place: _read(member, table, folder)
         for place, member in enumerate(table.members)
         if not is_generator(member)
     }
     measured = _read(table.latencies, table, folder, "latencies") if table.latencies else None
-    files = [*supplied.values(), *([measured] if measured else [])]
-    rng = np.random.default_rng([seed, 0])
-    sketches: list[Sketch] = []
+    # With `sites`, the nodes of the latencies file are not the agents.
+    one_each = measured if table.sites is None else None
+    files = [*supplied.values(), *([one_each] if one_each else [])]
     with _blame(table.graph):
-        _require_same_nodes(files, measured)
+        _require_same_nodes(files, one_each)
         if table.largest_component:
             _keep_largest_component(_union([*supplied.values()]), files)
-        n = files[0].n if files else table.agents or DEFAULT_AGENTS
-        if table.agents not in (None, n):
-            what = "has" if supplied else "topology.latencies has"
-            raise InputError(f"{what} {n} nodes, but topology.agents is {table.agents}")
-        for place, member in enumerate(table.members):
-            sketches += [supplied[place]] if place in supplied else _generate(member, n, table, rng)
-        topology = _periodic(sketches, table)
-        if measured:
-            _adopt_latencies(topology, measured)
+        n = _agent_count(table, files, bool(supplied))
+    physical = physical_network(table, [*supplied.values()], measured)
+    with _blame(table.graph):
+        if table.generator in FRESH:
+            topology = _fresh(table, n, seed)
+        else:
+            rng, sketches = np.random.default_rng([seed, 0]), []
+            for place, member in enumerate(table.members):
+                own = supplied.get(place)
+                sketches += [own] if own else _generate(member, n, table, rng)
+            if table.generator in RINGS:
+                lay_out_ring(sketches[0], physical, table.order)
+            topology = _periodic(sketches, table)
+    topology.physical = physical
+    topology.notes += measured.notes if measured else []
+    if one_each:
+        _adopt_latencies(topology, one_each)
+    elif physical and table.sites:
+        topology.names = topology.names or physical.agent_names()
     return topology
+
+
+def _agent_count(table: TopologyTable, files: list[Sketch], supplied: bool) -> int:
+    counts = {}
+    if files:
+        counts[f"{'has' if supplied else 'topology.latencies has'} {files[0].n} nodes"] = files[0].n
+    if table.sites:
+        counts[f"topology.sites lists {len(table.sites)}"] = len(table.sites)
+    if table.agents:
+        counts[f"topology.agents is {table.agents}"] = table.agents
+    if len(set(counts.values())) > 1:
+        hint = "" if supplied or table.sites else "; topology.sites puts agents at chosen nodes"
+        raise InputError(", but ".join(counts) + hint)
+    return next(iter(counts.values()), DEFAULT_AGENTS)
 
 
 @contextmanager
@@ -166,8 +194,8 @@ def _periodic(sketches: list[Sketch], table: TopologyTable) -> Topology:
         smallest_eigenvalue=smallest,
         names=union.names,
         positions=next((s.positions for s in sketches if s.positions is not None), None),
-        link_latency=_per_link(backbone, sketches, "latency"),
-        link_bandwidth=_per_link(backbone, sketches, "bandwidth"),
+        link_latency=per_link(backbone, sketches, "latency"),
+        link_bandwidth=per_link(backbone, sketches, "bandwidth"),
         notes=notes,
     )
 
@@ -187,8 +215,7 @@ def _smallest_eigenvalue(w: Any) -> float:
     return spectrum.symmetric_spectrum(w)[1]
 
 
-def _fresh(table: TopologyTable, seed: int) -> Topology:
-    n = table.agents or DEFAULT_AGENTS
+def _fresh(table: TopologyTable, n: int, seed: int) -> Topology:
     fresh = {"seed": seed, **table.parameters(table.graph, n)}
     rounds = [draw_round(n, 1, **fresh)]
     while spectrum.stranded_node(union := _union(rounds)) is not None:
@@ -208,30 +235,10 @@ def _fresh(table: TopologyTable, seed: int) -> Topology:
     )
 
 
-def _per_link(backbone: Graph, sketches: list[Sketch], quantity: str) -> Array | None:
-    """A value for each entry. A direction without its own takes that of the way back."""
-    values = None
-    for sketch in reversed(sketches):  # so that the first graph to give a value decides
-        if (listed := getattr(sketch, quantity)) is None:
-            continue
-        values = np.full(len(backbone.senders), np.nan) if values is None else values
-        ends = [(sketch.receivers, sketch.senders), (sketch.senders, sketch.receivers)]
-        for senders, receivers in ends[sketch.directed :]:
-            entries = backbone.find(senders, receivers)
-            known = (entries >= 0) & (senders != receivers) & ~np.isnan(listed)
-            values[entries[known]] = listed[known]
-    return values
-
-
 def _adopt_latencies(topology: Topology, measured: Sketch) -> None:
-    topology.link_latency = _per_link(topology.backbone, [measured], "latency")
-    both_ways = weigh(Sketch(measured.n, measured.senders, measured.receivers), "in-degree")
-    if (seconds := _per_link(both_ways, [measured], "latency")) is not None:
-        known = ~np.isnan(seconds)
-        topology.measured = [both_ways.senders[known], both_ways.receivers[known], seconds[known]]
+    topology.link_latency = per_link(topology.backbone, [measured], "latency")
     if topology.link_bandwidth is None:
-        topology.link_bandwidth = _per_link(topology.backbone, [measured], "bandwidth")
+        topology.link_bandwidth = per_link(topology.backbone, [measured], "bandwidth")
     topology.names = topology.names or measured.names
     if measured.positions is not None:
         topology.positions = measured.positions
-    topology.notes += measured.notes

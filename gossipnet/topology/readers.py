@@ -11,7 +11,12 @@ import numpy as np
 from gossipnet.errors import InputError
 from gossipnet.files import file_format, open_bytes, reading
 from gossipnet.limits import require_memory
-from gossipnet.topology.attributes import add_geography, add_link_values, note_unused
+from gossipnet.topology.attributes import (
+    add_geography,
+    add_host_rates,
+    add_link_values,
+    note_unused,
+)
 from gossipnet.topology.matrices import from_matrix
 from gossipnet.topology.sketch import Sketch, number_nodes, require_size
 from gossipnet.topology.table import TopologyTable
@@ -148,7 +153,7 @@ def _from_networkx(graph: Any, table: TopologyTable, timed: bool) -> Sketch:
         return f"link {sketch.name(senders[edge])} to {sketch.name(receivers[edge])}"
 
     add_link_values(sketch, columns, where, table, timed)
-    used = add_geography(sketch, nodes)
+    used = add_geography(sketch, nodes) | add_host_rates(sketch, nodes, table)
     if None not in labels:
         used.add("label" if "label" in nodes[0] else "name")
     note_unused(sketch, "nodes", (x for node in nodes for x in node if str(x).lower() not in used))

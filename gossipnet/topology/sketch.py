@@ -1,6 +1,7 @@
 """A graph as a generator or a file gives it, before it has weights."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -11,13 +12,16 @@ from gossipnet.agent import Array
 from gossipnet.errors import InputError
 from gossipnet.limits import MAX_AGENTS, MAX_LINKS
 
+LINK_VALUES = ("latency", "jitter", "bandwidth", "packet_loss")
+HOST_VALUES = ("uplink", "downlink")
+
 
 @dataclass
 class Sketch:
     """Links may repeat or be loops, and an undirected one may be listed in either direction.
 
-    `latency` (one-way seconds), `bandwidth` (bit/s) and `weights` (the receiver's weight on the
-    sender) have an entry per listed link, NaN where it is unknown.
+    The LINK_VALUES (latency is one way) and `weights` (the receiver's weight on the sender) have
+    an entry per listed link, and the HOST_VALUES one per node: in SI units, or NaN if unknown.
     """
 
     n: int
@@ -28,6 +32,10 @@ class Sketch:
     positions: Array | None = None
     latency: Array | None = None
     bandwidth: Array | None = None
+    jitter: Array | None = None
+    packet_loss: Array | None = None
+    uplink: Array | None = None
+    downlink: Array | None = None
     weights: Array | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -45,20 +53,29 @@ class Sketch:
             raise InputError("the graphs cannot be matched, since some nodes share a name")
         new = np.array([number[name] for name in self.names])
         self.senders, self.receivers, self.names = new[self.senders], new[self.receivers], names
-        if self.positions is not None:
-            self.positions = self.positions[np.argsort(new)]
+        self._select(("positions", *HOST_VALUES), np.argsort(new))
 
     def keep(self, nodes: Array) -> None:
         """Drop the nodes that the mask leaves out. The others keep their ids, as names."""
-        links = nodes[self.senders] & nodes[self.receivers]
+        self.keep_links(nodes[self.senders] & nodes[self.receivers])
+        self._select(("positions", *HOST_VALUES), nodes)
         new = np.cumsum(nodes) - 1
         self.names = [*map(str, compress(self.names or range(self.n), nodes))]
         self.n = len(self.names)
-        self.senders, self.receivers = new[self.senders[links]], new[self.receivers[links]]
-        masks = {"positions": nodes, "latency": links, "bandwidth": links, "weights": links}
-        for key, mask in masks.items():
+        self.senders, self.receivers = new[self.senders], new[self.receivers]
+
+    def keep_links(self, links: Array) -> None:
+        self._select(("senders", "receivers", "weights", *LINK_VALUES), links)
+
+    def _select(self, keys: tuple[str, ...], entries: Array) -> None:
+        for key in keys:
             if (values := getattr(self, key)) is not None:
-                setattr(self, key, values[mask])
+                setattr(self, key, values[entries])
+
+
+def loosely(name: str) -> str:
+    """The same text for a name in any letter case or Unicode form."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def require_size(n: int, links: float) -> None:

@@ -4,7 +4,7 @@ import math
 import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from gossipnet.limits import MAX_AGENTS
 from gossipnet.tables import Table
@@ -31,6 +31,7 @@ GENERATORS: dict[str, tuple[str, ...]] = {
 }
 """Each generator's name, and the keys that it reads."""
 DIRECTED = ("directed-ring", "exponential", "one-peer-exponential")
+RINGS = ("ring", "directed-ring")
 FRESH = ("random-matching", "changing-regular")
 DEFAULT_AGENTS = 16
 
@@ -53,6 +54,8 @@ class TopologyTable(Table):
     format: Literal["edges", "matrix", "adjacency-list"] | None = None
     largest_component: bool | None = None
     latencies: str | None = None
+    sites: Annotated[list[NonNegativeInt | str], Field(min_length=1)] | None = None
+    order: Literal["listed", "tour"] | None = None
     latency_unit: Literal["s", "ms", "us"] | None = None
     round_trip: bool | None = None
     bandwidth_unit: Literal["bit/s", "kbit/s", "Mbit/s", "Gbit/s"] | None = None
@@ -64,12 +67,12 @@ class TopologyTable(Table):
             return {"graph": "complete", **given}
         return given
 
-    @field_validator("agents", "latencies", mode="before")
+    @field_validator("agents", "latencies", "sites", mode="before")
     @classmethod
     def _plain_value(cls, given: Any) -> Any:
         if isinstance(given, os.PathLike):
             return os.fspath(given)
-        return given.item() if getattr(given, "shape", None) == () else given
+        return given.tolist() if hasattr(given, "tolist") else given
 
     @field_validator("graph")
     @classmethod
@@ -92,11 +95,11 @@ class TopologyTable(Table):
         return self
 
     def refuse_ignored_keys(self) -> None:
-        used = {"graph", "agents", "weights"}
+        used = {"graph", "agents", "weights", "latencies", "sites"}
         for member in self.members:
             used.update(GENERATORS[member] if is_generator(member) else _FILE_KEYS)
-        if self.generator not in FRESH:
-            used.add("latencies")
+        if self.generator in RINGS:
+            used.add("order")
         if self.latencies is not None:
             used.update(_UNIT_KEYS)
         for key, value in self:
@@ -145,7 +148,7 @@ class TopologyTable(Table):
         settings = {key: value for key, value in self if value is not None}
         settings["graph"] = _describe(self.graph)
         if self.generator and self.latencies is None:
-            n = settings.setdefault("agents", DEFAULT_AGENTS)
+            n = settings.setdefault("agents", len(self.sites or []) or DEFAULT_AGENTS)
             settings |= self.parameters(self.generator, n)
         if self.generator in DIRECTED:
             settings["weights"] = "in-degree"

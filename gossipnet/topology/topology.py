@@ -1,12 +1,14 @@
 """A built topology: the graph of every round, and its constants."""
 
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.topology.graph import Graph
+from gossipnet.topology.physical import Physical
 from gossipnet.topology.random_graphs import changing_regular, random_matching
 from gossipnet.topology.sketch import Sketch
 from gossipnet.topology.weights import weigh
@@ -31,11 +33,10 @@ class Topology:
     names: list[str] | None = None
     positions: Array | None = None
     link_latency: Array | None = None
-    """One-way seconds for each entry of `backbone`; NaN where unknown and on the diagonal."""
+    """One-way seconds for each entry of `backbone` that a file links directly, and else NaN."""
     link_bandwidth: Array | None = None
     """Bit/s, laid out as `link_latency`."""
-    measured: list[Array] | None = None
-    """The senders, receivers and one-way seconds of every link in a `latencies` file."""
+    physical: Physical | None = None
     notes: list[str] = field(default_factory=list)
     _drawn: dict[int, Graph] = field(default_factory=dict, init=False, repr=False)
 
@@ -52,6 +53,11 @@ class Topology:
         fixed = not (self.changing or self.directed)
         return fixed and len(self.backbone.senders) == 3 * self.n - 2
 
+    @cached_property
+    def tour(self) -> Array:
+        """The agents in the order of an all-reduce's ring."""
+        return np.arange(self.n) if self.physical is None else self.physical.tour()
+
     def graph(self, round: int) -> Graph:
         """The graph of a round. Round 0, the start, uses round 1's."""
         round = max(round, 1)
@@ -67,13 +73,17 @@ class Topology:
         plain = {key.name: getattr(self, key.name) for key in fields(self) if key.init}
         plain["backbone"] = _plain_graph(self.backbone)
         plain["period"] = [*map(_plain_graph, self.period)] if self.changing else None
+        plain["physical"] = self.physical and vars(self.physical)
         return plain
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
         backbone, graphs = Graph(*plain["backbone"]), plain["period"]
         period = [backbone] if graphs is None else [Graph(*arrays) for arrays in graphs]
-        return cls(**{**plain, "backbone": backbone, "period": period})
+        physical = Physical(**plain["physical"]) if plain.get("physical") else None
+        known = {key.name: plain[key.name] for key in fields(cls) if key.name in plain}
+        known |= {"backbone": backbone, "period": period, "physical": physical}
+        return cls(**known)
 
 
 def draw_round(n: int, round: int, seed: int, degree: int | None = None) -> Sketch:

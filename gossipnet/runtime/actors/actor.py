@@ -10,11 +10,19 @@ import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.network.faults import DELIVERED
-from gossipnet.network.frames import END, GOSSIP, kind_of, phase_tag, sender_prefix
+from gossipnet.network.frames import (
+    ALLREDUCE,
+    END,
+    GOSSIP,
+    HEADER_BYTES,
+    kind_of,
+    phase_tag,
+    sender_prefix,
+)
 from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Route, served
 from gossipnet.runtime.actors.mailbox import Mailbox, PostOffice, let_others_run
-from gossipnet.runtime.block import Block
+from gossipnet.runtime.block import Block, Letters
 from gossipnet.runtime.messages import Layout, Message, read_frames
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Span
@@ -139,10 +147,11 @@ class Actor(Block):
     def _frame(self, sender: int, layout: Layout, arrays: Sequence[Any]) -> bytes:
         return b"".join((sender_prefix(sender), self._tag(layout), *arrays))
 
-    async def _exchange(self, message: Message, heard: Array) -> Array:
+    async def _exchange(self, message: Message, to: list[int], heard: list[int]) -> Letters:
+        """A neighbour that is left out gets a bare header, so that it need not wait."""
         contacts, layout = self._fixed or self._contacts(), message.layout
-        rows = message.encoded[0][np.searchsorted(self.neighbors, contacts.targets)]
-        letters = [self._frame(self._first, layout, [row]) for row in rows]
+        rows = dict(zip(to, message.encoded[0], strict=True))
+        letters = [self._frame(self._first, layout, [rows.get(t, b"")]) for t in contacts.targets]
         if self._origin is None:
             for send, letter in zip(contacts.sends, letters, strict=True):
                 send(letter)
@@ -150,8 +159,30 @@ class Actor(Block):
         else:
             await self._pace(contacts, layout, letters)
         await self._collect(self._mailbox, contacts.lost, layout)
-        received = await self._collect(self._mailbox, heard.tolist(), layout)
-        return read_frames(received, layout, self._dtype, self._codec)[0]
+        received = zip(heard, await self._collect(self._mailbox, heard, layout), strict=True)
+        filled = {sender: frame for sender, frame in received if len(frame) > HEADER_BYTES}
+        decoded = read_frames(list(filled.values()), layout, self._dtype, self._codec)[0]
+        return dict(zip(filled, decoded, strict=True))
+
+    async def _allreduce(self, shares: Array, wire: np.dtype) -> Array:
+        ring, n = self._routes.ring, self.n
+        place = ring.places[self._first]
+        own = np.split(shares[0], ring.bounds(shares.shape[1])[1:-1])
+        before, after = int(ring.order[place - 1]), int(ring.order[(place + 1) % n])
+
+        def layout(turn: int, chunk: Array) -> Layout:
+            return Layout.of(ALLREDUCE, [(len(chunk), f"turn {turn}", len(chunk) * wire.itemsize)])
+
+        # For n - 1 turns each chunk gathers the agents' shares, and for n - 1 more it is passed on.
+        sums = {place: own[place].astype(wire)}
+        for turn in range(2 * n - 2):
+            sent, awaited = sums[(place - turn) % n], (place - turn - 1) % n
+            self._office.sender_to(after)(self._frame(self._first, layout(turn, sent), [sent]))
+            await let_others_run()
+            (frame,) = await self._collect(self._mailbox, [before], layout(turn, own[awaited]))
+            arrived = np.frombuffer(frame[HEADER_BYTES:], wire)
+            sums[awaited] = (arrived + own[awaited]).astype(wire) if turn < n - 1 else arrived
+        return np.concatenate([sums[chunk] for chunk in range(n)])
 
     async def _average(self, message: Message) -> Sequence[Array] | None:
         layout, star = message.layout, self._routes.star(self.round)
@@ -254,4 +285,5 @@ class Actor(Block):
                 (frame,) = await self._collect(self._mailbox, [sender], layout)
                 self._mailbox.frames[sender_prefix(sender) + tag] = frame
                 # From when it was due to be sent: a late sender must not make its link look fast.
-                tally += (time.time() - self._origin - verdict.ready[sender], 1)
+                if len(frame) > HEADER_BYTES:
+                    tally += (time.time() - self._origin - verdict.ready[sender], 1)

@@ -89,9 +89,9 @@ class Coordinator:
         self._broadcast("advance", span=span, judged=judge is not None)
         while (answers := self._gather())[0]["type"] == "consult":
             assert judge is not None
-            work = zip(*(answer["work"] for answer in answers), strict=True)
+            work = reports.joined_work([answer["work"] for answer in answers])
             signature = np.array([answers[0]["signature"]])
-            phase = Trace(answers[0]["round"], signature, *map(reports.side_by_side, work))
+            phase = Trace(answers[0]["round"], signature, *work)
             self._broadcast("verdict", verdict=judge(phase))
         merged = reports.merge([Report(*answer["report"]) for answer in answers], span.first)
         self._setting = setting

@@ -1,0 +1,84 @@
+"""A small model priced as a large one, and traffic priced in money."""
+
+import pytest
+import small
+from pytest import approx
+
+import gossipnet
+from gossipnet import InputError, Scenario
+from gossipnet.study.inspection import inspect_scenario
+
+METHODS = [
+    {"name": "dsgt", "step_size": 0.1},
+    {"name": "push-diging", "step_size": 0.1},
+    {"name": "d-nss", "step_size": 0.1, "gossip_rounds": 1, "allocation": "uniform"},
+    {"name": "scaffold", "step_size": 0.01, "codec": "float16"},
+    {"name": "allreduce-sgd", "step_size": 0.1, "codec": "float32"},
+    {"name": "choco-sgd", "step_size": 0.1},
+    {"name": "beer", "step_size": 0.1, "codec": "sign"},
+]
+PRICED = ["payload_bytes", "wire_bytes", "network_bytes", "emulated_s"]
+WAN = {"profile": "wan", "uplink": "50Mbit/s"}
+
+
+def run(features, *methods, **network):
+    data = {"source": "synthetic", "rows": 21, "features": features}
+    problem = {"l2": 0.1, "reference": False}
+    return small.run(*methods, data=data, problem=problem, network=network, rounds=3)
+
+
+def test_a_planned_model_costs_what_a_real_one_of_that_size_does():
+    real, tiny = run(70_001, *METHODS, **WAN).metrics[PRICED], run(6, *METHODS, **WAN)
+    planned = run(6, *METHODS, **WAN, parameters=70_001)
+    repriced = tiny.reprice({"parameters": 70_001})
+    assert (planned.metrics[PRICED] == real).all(axis=None)
+    assert (repriced[PRICED] == real).all(axis=None)
+    assert planned.metrics["loss"].equals(tiny.metrics["loss"])
+    for notes in (planned.notes, repriced.attrs["notes"]):
+        assert "Convergence is still that of the model of 6 parameters" in " ".join(notes)
+    back = planned.reprice({"parameters": None})[PRICED]
+    assert (back == tiny.metrics[PRICED]).all(axis=None)
+
+
+@pytest.mark.parametrize("transport", ["cubic", "bbr", "ideal"])
+def test_a_trillion_parameters(transport):
+    last = run(6, METHODS[0], profile="wan", parameters=1e12, transport=transport).rounds.iloc[-1]
+    assert last["payload_bytes"] == 14 * 2 * 8e12
+    at_line_rate = 8 * 16e12 * 1514 / 1448 / 1e8
+    assert 1 < last["emulated_s"] / at_line_rate < (6 if transport == "cubic" else 1.1)
+
+
+def test_a_codecs_count_cannot_be_planned():
+    with pytest.raises(InputError, match="ratio in place of its count"):
+        run(6, METHODS[5] | {"codec": {"name": "top-k", "count": 2}}, parameters=10**6)
+
+
+def test_only_what_leaves_a_site_costs_money():
+    network = {
+        "egress_price": 0.02,
+        "site": [{"id": "b", "egress_price": 0.1}],
+        "parameters": 10**8,
+    }
+    tables = small.tables(*METHODS[:2], topology={"sites": list("aabb")}, network=network)
+    results = gossipnet.run(tables | {"target": 1e9}, "vector")
+    links = results.links.query("algorithm == 'dsgt'")
+    from_a, from_b = (
+        links.query(way)["network_bytes"].sum() / 1e9
+        for way in ("source < 2 <= target", "target < 2 <= source")
+    )
+    assert results.metrics.query("algorithm == 'dsgt'")["cost"].max() == approx(
+        0.02 * from_a + 0.1 * from_b
+    )
+    assert "expected cost" in dict(inspect_scenario(Scenario(**tables)))["Algorithm dsgt"]
+
+
+def test_money_joins_the_table_also_afterwards():
+    methods = [{"name": name, "step_size": 0.3, "batch_size": "full"} for name in ("dsgt", "nids")]
+    free = small.run(*methods, rounds=60)
+    paid = small.run(*methods, rounds=60, network={"egress_price": 5})
+    assert "cost" not in free.summary() and "cost" not in free.metrics
+    assert paid.metrics["cost"].tolist() == approx(5e-9 * paid.metrics["network_bytes"])
+    afterwards = free.summary(network={"egress_price": 5})
+    assert afterwards["cost"].tolist() == approx(paid.summary()["cost"].tolist())
+    assert "The traffic costs least with nids" in paid.answer()
+    assert "Egress cost" in paid.to_latex()
