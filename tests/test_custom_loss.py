@@ -93,6 +93,31 @@ def test_a_rewritten_loss_equals_the_built_in_one(loss, name, part_rows, form, m
     assert_same_problem(own, built_in, atol=1e-12)
 
 
+@pytest.mark.parametrize("loss", ["logistic", "softmax", Logistic])
+@pytest.mark.parametrize("scored_rows", [60, 4096], ids=["own rows", "all rows"])
+def test_the_agents_own_scores_have_the_same_bits_in_any_batch(loss, scored_rows):
+    problem = build_problem(spec_of(loss=loss, l2=0.3, nonconvex=0.2))
+    problem.scored_rows = scored_rows
+    models = np.random.default_rng(0).normal(size=(9, 3, problem.x0.size))
+    means = models.mean(1)
+    together = problem.agents_less_mean(models, means)
+    assert list(together) == ["loss", "accuracy", "test_accuracy"]
+    for row in range(len(models)):
+        alone = problem.agents_less_mean(models[[row]], means[[row]])
+        assert all(alone[name][0] == together[name][row] for name in together)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "softmax", Logistic])
+def test_on_small_data_the_agents_own_scores_are_exact(loss):
+    problem = build_problem(spec_of(loss=loss, l2=0.3, nonconvex=0.2, weighting="rows"))
+    models = np.random.default_rng(0).normal(size=(1, 3, problem.x0.size))
+    means = models.mean(1)
+    found = problem.agents_less_mean(models, means)
+    own, common = problem.objective(models[0]), problem.objective(means)
+    assert found["loss"] == pytest.approx(own[0].mean() - common[0])
+    assert found["accuracy"] == pytest.approx(own[2]["accuracy"].mean() - common[2]["accuracy"])
+
+
 def test_a_workers_shard_gives_the_same_bits():
     spec = spec_of(loss=Logistic, noise=1.0, dtype="float32")
     x = np.ones((3, 16), np.float32)

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
+import numpy as np
+
 from gossipnet.agent import Array, Sample
 
 Plain = dict[str, Any]
@@ -10,8 +12,8 @@ Plain = dict[str, Any]
 
 def penalty(models: Array, l2: float, nonconvex: float) -> Array:
     squares = models * models
-    bounded = nonconvex * (squares / (1 + squares)).sum(1) if nonconvex else 0
-    return l2 / 2 * squares.sum(1) + bounded
+    bounded = nonconvex * (squares / (1 + squares)).sum(-1) if nonconvex else 0
+    return l2 / 2 * squares.sum(-1) + bounded
 
 
 def penalty_gradient(x: Array, l2: float, nonconvex: float) -> Array:
@@ -63,6 +65,11 @@ class Problem(ABC):
         """Metrics on held-out rows, at each row of `models`."""
         return {}
 
-    def agents_less_mean(self, models: Array, mean: Array) -> dict[str, float]:
-        """By how much the agents' own models, on average, score above their mean, shape (1, d)."""
-        return {"loss": float(self.objective(models)[0].mean() - self.objective(mean)[0][0])}
+    def agents_less_mean(self, models: Array, means: Array) -> dict[str, Array]:
+        """By how much the agents' own models, on average, score above their mean.
+
+        `models` has a slice of shape (n, d) for each row of `means`, and no slice's results may
+        depend on the others.
+        """
+        own = np.array([self.objective(agents)[0].mean() for agents in models])
+        return {"loss": own - self.objective(means)[0]}

@@ -1,7 +1,7 @@
 """A user's own loss on rows of data, with the built-in losses' samples, penalties and noise."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Literal, Protocol, Self, get_args
 
 import numpy as np
@@ -22,6 +22,8 @@ Task = Literal["binary", "multiclass", "regression", "none"]
 PART_ROWS = 1024
 PART_VALUES = 2**22
 _ANY_KEY = np.uint64(0)
+Part = tuple[Array, Array, float]
+"""Dense rows, their labels, and their share of a mean."""
 
 
 class FittedLoss(Protocol):
@@ -170,66 +172,67 @@ class CustomProblem(ProblemOnRows):
             self.doubt = self._fitted.review(*self._few_rows())
             self._reviewed = True
         gradients = penalty_gradient(models, self._l2, self._nonconvex)
-        losses, metrics = self._data_term(self._rows, models, gradients)
-        return losses + penalty(models, self._l2, self._nonconvex), gradients, metrics
+        scores = self._scores(self._all_parts(self._rows), models, gradients)
+        losses = scores.pop("loss") + penalty(models, self._l2, self._nonconvex)
+        return losses, gradients, scores
 
     def test_metrics(self, models: Array) -> dict[str, Array]:
         if self._test is None:
             return {}
-        losses, metrics = self._data_term(self._test, models, None)
-        return {f"test_{name}": values for name, values in ({"loss": losses} | metrics).items()}
-
-    def _data_term(
-        self, data: Shards, models: Array, gradients: Array | None
-    ) -> tuple[Array, dict[str, Array]]:
-        """Each model's loss and accuracy as means over shards. Adds to `gradients`, if given."""
-        models = _frozen(models.astype(self._dtype, copy=False))
-        losses, accuracy = np.zeros((2, len(models)))
-        metrics = {}
-        for shard, shard_share in enumerate(self._shard_shares(data)):
-            for rows, labels, share in self._parts(data, shard):
-                weight = share * shard_share
-                for index, x in enumerate(models):
-                    value, gradient, predicted = self._fitted.score(
-                        x, rows, labels, gradients is not None
-                    )
-                    losses[index] += weight * value
-                    if gradients is not None and gradient is not None:
-                        gradients[index] += weight * gradient
-                    if predicted is not None and self._classifies:
-                        accuracy[index] += weight * np.mean(predicted == labels)
-                        metrics["accuracy"] = accuracy
-        return losses, metrics
+        scores = self._scores(self._all_parts(self._test), models)
+        return {f"test_{name}": values for name, values in scores.items()}
 
     def _differences(
-        self, rows: Shards, models: Array, mean: Array, picks: Array
-    ) -> dict[str, float]:
-        own = self._scores(rows, models, np.broadcast_to(picks, (len(models), picks.shape[1])))
-        common = self._scores(rows, mean, picks)
-        return {name: float(own[name].mean() - common[name].mean()) for name in own}
+        self, rows: Shards, models: Array, means: Array, picks: Array
+    ) -> dict[str, Array]:
+        own = [
+            self._scores(self._picked_parts(rows, picks[agent % len(picks)]), models[:, agent])
+            for agent in range(models.shape[1])
+        ]
+        common = [self._scores(self._picked_parts(rows, picked), means) for picked in picks]
 
-    def _scores(self, rows: Shards, models: Array, picks: Array) -> dict[str, Array]:
-        models, length = _frozen(models.astype(self._dtype, copy=False)), _part_length(rows)
-        losses, accuracy = np.zeros((2, len(picks)))
+        def mean(found: list[dict[str, Array]], name: str) -> Array:
+            # numpy's order of summation would depend on the number of evaluations.
+            return np.asarray(sum(scores[name] for scores in found)) / len(found)
+
+        return {name: mean(own, name) - mean(common, name) for name in own[0]}
+
+    def _scores(
+        self, parts: Iterable[Part], models: Array, gradients: Array | None = None
+    ) -> dict[str, Array]:
+        """Each model's loss and accuracy. Adds to `gradients`, if given."""
+        models = _frozen(models.astype(self._dtype, copy=False))
+        losses, accuracy = np.zeros((2, len(models)))
         scores = {"loss": losses}
-        for index, own in enumerate(picks):
-            x = models[index % len(models)]
-            for part in np.split(own, range(length, len(own), length)):
-                features, labels = self._dense(rows, part)
-                value, _, predicted = self._fitted.score(x, features, labels, False)
-                losses[index] += value * len(part) / len(own)
+        differentiate = gradients is not None
+        for rows, labels, share in parts:
+            for index, x in enumerate(models):
+                value, gradient, predicted = self._fitted.score(x, rows, labels, differentiate)
+                losses[index] += share * value
+                if gradients is not None and gradient is not None:
+                    gradients[index] += share * gradient
                 if predicted is not None and self._classifies:
-                    accuracy[index] += np.sum(predicted == labels) / len(own)
+                    accuracy[index] += share * np.mean(predicted == labels)
                     scores["accuracy"] = accuracy
         return scores
+
+    def _all_parts(self, data: Shards) -> Iterator[Part]:
+        for shard, shard_share in enumerate(self._shard_shares(data)):
+            for rows, labels, share in self._parts(data, shard):
+                yield rows, labels, share * shard_share
+
+    def _picked_parts(self, data: Shards, picked: Array) -> Iterator[Part]:
+        length = _part_length(data)
+        for part in np.split(picked, range(length, len(picked), length)):
+            yield *self._dense(data, part), len(part) / len(picked)
 
     def _few_rows(self) -> tuple[Array, Array]:
         return next(self._parts(self._rows, int(self.shard_sizes.argmax()), 7))[:2]
 
     def _parts(
         self, data: Shards, agent: int, size: int = -1, key: np.uint64 = _ANY_KEY
-    ) -> Iterator[tuple[Array, Array, float]]:
-        """A sample (or for size -1 the shard) as dense rows, labels and their share of it."""
+    ) -> Iterator[Part]:
+        """A sample, or for size -1 the shard."""
         low, high = data.offsets[agent : agent + 2]
         count = int(size if size > 0 else high - low)
         length = _part_length(data)

@@ -35,6 +35,7 @@ _OPTIONS: dict[str, Any] = {
 _inline = cached_njit(inline="always")
 # Without reference counts, which would cost more than a short row's arithmetic.
 _per_row = cached_njit(_nrt=False, **_OPTIONS)
+_NO_KEY = np.uint64(0)
 _LOOK_AHEAD = 6
 _REQUESTED_VALUES = 320
 
@@ -163,12 +164,7 @@ def _penalty_slope(x: float, l2: float, nonconvex: float) -> float:
 
 
 def _advance(
-    values: Array,
-    columns: Array,
-    starts: Array,
-    labels: Array,
-    offsets: Array,
-    width: int,
+    rows: Any,
     loss: int,
     l2: float,
     nonconvex: float,
@@ -185,9 +181,8 @@ def _advance(
     out: Array,
 ) -> None:
     """Corrected SGD steps from each row of x; with steps = 0, the gradient there."""
-    rows = (values, columns, starts, labels, offsets, width)
     d = x.shape[1]
-    margins = np.empty(d // width)
+    margins = np.empty(d // rows.width)
     spare = np.empty(d if steps > 1 else 0, x.dtype)
     scale = -step_size if steps else 1.0
     for i in range(x.shape[0]):
@@ -220,71 +215,57 @@ def _advance(
 
 
 def _score(
-    values: Array,
-    columns: Array,
-    starts: Array,
-    labels: Array,
-    offsets: Array,
-    width: int,
-    loss: int,
-    shares: Array,
-    models: Array,
-    gradients: Array,
-    scores: Array,
+    rows: Any, loss: int, shares: Array, models: Array, gradients: Array, scores: Array
 ) -> None:
     """Sum the loss, accuracy and gradient of runs of rows, each run while it is in cache."""
-    rows = (values, columns, starts, labels, offsets, width)
-    margins = np.empty(models.shape[1] // width)
+    margins = np.empty(models.shape[1] // rows.width)
     for run in range(shares.size):
         for m in range(models.shape[0]):
             value, accuracy = _add_rows(
-                rows,
-                loss,
-                run,
-                np.uint64(0),
-                -1,
-                models[m],
-                shares[run],
-                gradients[m],
-                margins,
-                True,
+                rows, loss, run, _NO_KEY, -1, models[m], shares[run], gradients[m], margins, True
             )
             scores[0, m] += shares[run] * value
             scores[1, m] += shares[run] * accuracy
 
 
+@_per_row
+def _compare_row(
+    rows: Any, loss: int, row: int, models: Array, agents: range, mean: Array, margins: Array
+) -> tuple[float, int]:
+    start, stop = rows.starts[row], rows.starts[row + 1]
+    values, columns, label = rows.values[start:stop], rows.columns[start:stop], rows.labels[row]
+    own, common, slopes = margins[0], margins[1], margins[2]
+    for c in range(own.size):
+        common[c] = slopes[c] = _dot(values, columns, mean[c * rows.width :])
+    common_value, common_hit = _slopes(loss, label, slopes, True)
+    excess, hits = 0.0, 0
+    for i in agents:
+        first_order = 0.0
+        for c in range(own.size):
+            own[c] = _dot(values, columns, models[i, c * rows.width :])
+            first_order += slopes[c] * (own[c] - common[c])
+        value, hit = _slopes(loss, label, own, True)
+        excess += value - common_value - first_order
+        hits += int(hit) - int(common_hit)
+    return excess, hits
+
+
 def _compare_picks(
-    values: Array,
-    columns: Array,
-    starts: Array,
-    labels: Array,
-    offsets: Array,
-    width: int,
-    loss: int,
-    picks: Array,
-    models: Array,
-    mean: Array,
-    sums: Array,
+    rows: Any, loss: int, picks: Array, models: Array, means: Array, sums: Array
 ) -> None:
-    """Sum by how much model i's loss and hits exceed the mean model's, on the rows picks[i].
+    """Sum by how much the loss and hits of models[e, i] exceed those of means[e], on picks[i].
 
     The loss's first-order term is left out: over all agents and rows it sums to 0, so on a sample
     it is only noise.
     """
-    own, common, moves = np.empty((3, models.shape[1] // width))
-    for i in range(models.shape[0]):
-        for row in picks[i % picks.shape[0]]:
-            start, stop = starts[row], starts[row + 1]
-            for c in range(own.size):
-                own[c] = _dot(values[start:stop], columns[start:stop], models[i, c * width :])
-                common[c] = _dot(values[start:stop], columns[start:stop], mean[0, c * width :])
-                moves[c] = own[c] - common[c]
-            own_value, own_hit = _slopes(loss, labels[row], own, True)
-            common_value, common_hit = _slopes(loss, labels[row], common, True)
-            sums[0] += own_value - common_value
-            for c in range(own.size):
-                sums[0] -= common[c] * moves[c]
-            sums[1] += int(own_hit) - int(common_hit)
+    margins = np.empty((3, means.shape[1] // rows.width))
+    for first in range(len(picks)):
+        agents = range(first, models.shape[1], len(picks))  # All, if they share their picks.
+        for row in picks[first]:
+            for e in range(len(means)):
+                excess, hits = _compare_row(rows, loss, row, models[e], agents, means[e], margins)
+                sums[0, e] += excess
+                sums[1, e] += hits
 
 
 @functools.cache
@@ -295,17 +276,18 @@ def _compiled(kernel: Any, dtype: str) -> Any:
         return types.Array(kind, dimensions, "C", readonly=True)
 
     real, whole, double = getattr(types, dtype), types.int64, types.float64
-    rows = (given(real), given(types.uint32), given(whole), given(double), given(whole), whole)
+    fields = (given(real), given(types.uint32), given(whole), given(double), given(whole), whole)
+    rows = types.NamedTuple(fields, Shards)
     block, out = given(real, 2), real[:, ::1]
     if kernel is _score:
         arguments: tuple[Any, ...] = (whole, given(double), block, out, double[:, ::1])
     elif kernel is _compare_picks:
-        arguments = (whole, given(whole, 2), block, block, double[::1])
+        arguments = (whole, given(whole, 2), given(real, 3), block, double[:, ::1])
     else:
         problem = (whole, double, double, given(double), given(double))
         sample = (whole, whole, given(whole))
         arguments = (*problem, whole, *sample, block, double, whole, block, out)
-    return cached_njit(**_OPTIONS)(kernel).compile((*rows, *arguments))
+    return cached_njit(**_OPTIONS)(kernel).compile((rows, *arguments))
 
 
 def load_kernels(dtype: str) -> None:
@@ -330,7 +312,7 @@ class LinearProblem(ProblemOnRows):
         super()._weigh(weights)
         problem = (self._loss, self._l2, self._nonconvex, self._noise, weights)
         kernel = _compiled(_advance, self.x0.dtype.name)
-        self._kernel = functools.partial(kernel, *self._rows, *problem)
+        self._kernel = functools.partial(kernel, self._rows, *problem)
 
     def gradient(self, first: int, x: Array, sample: Sample) -> Array:
         out = np.empty_like(x)
@@ -372,16 +354,16 @@ class LinearProblem(ProblemOnRows):
         models = np.ascontiguousarray(models, self.x0.dtype)
         gradients, scores = np.zeros_like(models), np.zeros((2, len(models)))
         kernel = _compiled(_score, self.x0.dtype.name)
-        kernel(*rows._replace(offsets=runs), self._loss, shares, models, gradients, scores)
+        kernel(rows._replace(offsets=runs), self._loss, shares, models, gradients, scores)
         return scores, gradients
 
     def _differences(
-        self, rows: Shards, models: Array, mean: Array, picks: Array
-    ) -> dict[str, float]:
-        sums = np.zeros(2)
+        self, rows: Shards, models: Array, means: Array, picks: Array
+    ) -> dict[str, Array]:
+        sums = np.zeros((2, len(means)))
         kernel = _compiled(_compare_picks, self.x0.dtype.name)
-        kernel(*rows, self._loss, picks, np.ascontiguousarray(models, self.x0.dtype), mean, sums)
-        loss, accuracy = (sums / (len(models) * picks.shape[1])).tolist()
+        kernel(rows, self._loss, picks, np.ascontiguousarray(models, self.x0.dtype), means, sums)
+        loss, accuracy = sums / (models.shape[1] * picks.shape[1])
         return {"loss": loss} | ({"accuracy": accuracy} if self._loss <= SOFTMAX else {})
 
 

@@ -41,19 +41,20 @@ class ProblemOnRows(Problem):
 
     @abstractmethod
     def _differences(
-        self, rows: Shards, models: Array, mean: Array, picks: Array
-    ) -> dict[str, float]:
-        """The mean of model i's scores less `mean`'s, on the rows picks[i] or on the only picks."""
+        self, rows: Shards, models: Array, means: Array, picks: Array
+    ) -> dict[str, Array]:
+        """The data's part of `agents_less_mean`. Agent i has picks[i], or the only picks."""
 
-    def agents_less_mean(self, models: Array, mean: Array) -> dict[str, float]:
+    def agents_less_mean(self, models: Array, means: Array) -> dict[str, Array]:
         """Scoring every model on every row would cost n passes over the data. So each gets a fixed
         sample, on which the mean is scored too: what is left of the sample's noise then vanishes
         as the agents agree."""
-        found = self._differences(self._rows, models, mean, self._picks)
-        penalties = [penalty(x, self._l2, self._nonconvex).mean() for x in (models, mean)]
-        found["loss"] += float(penalties[0] - penalties[1])
+        found = self._differences(self._rows, models, means, self._picks)
+        if self._l2 or self._nonconvex:
+            own, common = (penalty(x, self._l2, self._nonconvex) for x in (models, means))
+            found["loss"] += own.mean(1) - common
         if self._test is not None and "accuracy" in found:
-            tested = self._differences(self._test, models, mean, self._test_picks)
+            tested = self._differences(self._test, models, means, self._test_picks)
             found["test_accuracy"] = tested["accuracy"]
         return found
 

@@ -133,9 +133,9 @@ def _agents_own_scores(problem: Problem, models: Array, means: Array, at_means: 
     """The means over agents of what `at_means` has for their mean model."""
     names = ["loss", "accuracy", "test_accuracy"]
     own = {name: at_means[name].astype(float) for name in names if name in at_means}
-    for row in range(len(models) if models.shape[1] > 1 else 0):
-        for name, difference in problem.agents_less_mean(models[row], means[row : row + 1]).items():
-            own[name][row] += difference
+    if models.shape[1] > 1:
+        for name, differences in problem.agents_less_mean(models, means).items():
+            own[name] += differences
     return {
         f"agent_{name}": values if name == "loss" else values.clip(0, 1)
         for name, values in own.items()
