@@ -180,7 +180,7 @@ def _serve() -> None:
     line = line_to_parent()
     parent, data = map(int, sys.argv[1].split(","))
     threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    with contextlib.suppress(EOFError, ConnectionError):
         (handed,) = line.receive()
         accept_handed(handed)
         while True:

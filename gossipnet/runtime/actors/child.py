@@ -1,4 +1,4 @@
-"""A helper process on this machine, and the pair of pipes to its parent."""
+"""A helper process on this machine, and the pipe to its parent."""
 
 import contextlib
 import os
@@ -15,38 +15,34 @@ from gossipnet.streams import shield
 
 
 class Line:
-    """Raises EOFError or OSError when the other end is gone."""
+    """Raises EOFError or ConnectionError when the other end is gone."""
 
-    def __init__(self, incoming: Connection, outgoing: Connection) -> None:
-        self._incoming = incoming
-        self._outgoing = outgoing
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
 
     def send(self, *message: Any) -> None:
-        self._outgoing.send_bytes(packing.dumps(message))
+        self._pipe.send_bytes(packing.dumps(message))
 
     def poll(self, seconds: float = 0) -> bool:
-        return self._incoming.poll(seconds)
+        return self._pipe.poll(seconds)
 
     def receive(self) -> Any:
-        return packing.loads(self._incoming.recv_bytes())
+        return packing.loads(self._pipe.recv_bytes())
 
     def close(self) -> None:
-        self._incoming.close()
-        self._outgoing.close()
+        self._pipe.close()
 
 
 class Child(Line):
     def __init__(self, module: str, argument: str, shared: tuple[int, ...] = ()) -> None:
         """Run `module` with `argument` as sys.argv[1], and the `shared` descriptors open."""
-        orders, outgoing = Pipe(duplex=False)
-        incoming, answers = Pipe(duplex=False)
-        super().__init__(incoming, outgoing)
-        with orders, answers:
-            theirs = (orders.fileno(), answers.fileno())
+        ours, theirs = Pipe()
+        super().__init__(ours)
+        with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, argument, *map(str, theirs)],
+                [sys.executable, "-P", "-m", module, argument, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
-                pass_fds=theirs + shared,
+                pass_fds=(theirs.fileno(), *shared),
                 env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # Ctrl-C is the parent's to handle.
             )
@@ -65,8 +61,7 @@ class Child(Line):
 def line_to_parent() -> Line:
     shield("stdout")
     shield("stderr")
-    orders, answers = map(int, sys.argv[2:])
-    return Line(Connection(orders, writable=False), Connection(answers, readable=False))
+    return Line(Connection(int(sys.argv[2])))
 
 
 def accept_handed(handed: bytes) -> None:

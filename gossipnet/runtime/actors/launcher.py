@@ -64,7 +64,7 @@ def main() -> None:
     parent = line_to_parent()
     folder = sys.argv[1]
     children: dict[int, Any] = {}
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    with contextlib.suppress(EOFError, ConnectionError):
         _serve(parent, folder, children)
     for pid in children:
         os.kill(pid, signal.SIGKILL)

@@ -113,7 +113,7 @@ class LocalPlacement:
             except (OSError, zmq.ZMQError) as error:
                 raise RunError(f"cannot make the local workers' sockets: {error}") from None
         self._ordered += count
-        with contextlib.suppress(BrokenPipeError):  # The next report says that it died.
+        with contextlib.suppress(ConnectionError):  # The next report says that it died.
             if self._launcher is None:
                 self._launcher = Child("gossipnet.runtime.actors.launcher", self._folder)
                 packages = ("gossipnet.algorithms", "gossipnet.problems")
@@ -125,7 +125,7 @@ class LocalPlacement:
         while self._launcher and self._launcher.poll():
             try:
                 pid, *end = self._launcher.receive()
-            except EOFError:
+            except (EOFError, ConnectionError):
                 reason = f"ended with its launcher, which {fate(self._launcher.end(patience=1))}"
                 self._fates |= dict.fromkeys(self._running, reason)
                 self._launcher = None
