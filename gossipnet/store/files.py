@@ -52,7 +52,7 @@ def make_subfolders(folder: Path) -> None:
 class UnusableFile(InputError):
     def __init__(self, path: Path, fault: str = "is damaged") -> None:
         super().__init__(f"{path} {fault}")
-        self.path, self.fault = path, fault
+        self.path = path
 
 
 def _other_format(path: Path, version: object) -> UnusableFile:

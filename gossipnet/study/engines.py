@@ -52,12 +52,10 @@ class Resources:
             raise InputError("real-time pacing and remote workers need the actors runtime")
         require_temporary_folder()
         self._references = self.plan.references()
-        own = {
-            token: plugins.HANDED[token] for token in self._references if token in plugins.HANDED
-        }
-        if own and (options.listen or options.ray):
-            raise InputError(plugins.only_local(next(iter(own))))
-        self._own = own
+        handed = plugins.HANDED
+        self._own = {token: handed[token] for token in self._references if token in handed}
+        if self._own and (options.listen or options.ray):
+            raise InputError(plugins.only_local(next(iter(self._own))))
         for point in self.plan.points:
             if not (options.listen or options.ray):  # Other machines check for themselves.
                 with blaming(self.plan.scenario.origin):

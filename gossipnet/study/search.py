@@ -96,9 +96,8 @@ class Search:
         for candidates in self._steps:
             fresh: list[Values] = []
             for values in filter(self._valid, candidates):
-                if not any(self._alike(values, other) for other in fresh) and not self._find(
-                    values
-                ):
+                known = [*fresh, *(attempt.values for attempt in self.tried)]
+                if not any(self._alike(values, other) for other in known):
                     fresh.append(values)
             room = self.budget - len(self.tried) if self.tried else len(fresh)
             if fresh and room <= 0:
@@ -122,11 +121,9 @@ class Search:
     def starts(self) -> list[Values]:
         """A scale like 1e-8 may be flat for many decades, so the search begins once more at 1."""
         far = {key: 1.0 for key in self._unknown_scales() if not 0.03 < self.start[key] < 30}
-        return (
-            [self.start, self.start | far]
-            if far and self._valid(self.start | far)
-            else [self.start]
-        )
+        if far and self._valid(self.start | far):
+            return [self.start, self.start | far]
+        return [self.start]
 
     def _search(self) -> Steps:
         for start in self.starts():

@@ -1,5 +1,7 @@
 """A random graph with a requested spectral gap."""
 
+from bisect import bisect_left
+
 import numpy as np
 from numpy.random import Generator
 
@@ -49,11 +51,8 @@ def _search(n: int, rng: Generator, gap: float, rule: str) -> tuple[Sketch, floa
     def excess(chosen: Array) -> float:
         return (1 - symmetric_spectrum(weigh(sketch(chosen), rule).matrix())[0]) / gap - 1
 
-    low, high = 0, pairs
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if excess(np.arange(middle)) < 0 else (low, middle)
-    best = min(np.arange(low), np.arange(low - 1), key=lambda chosen: abs(excess(chosen)))
+    enough = bisect_left(range(pairs), 0.0, key=lambda count: excess(np.arange(count)))
+    best = min(np.arange(enough), np.arange(enough - 1), key=lambda chosen: abs(excess(chosen)))
     miss = excess(best)
     for _ in range(min(1500, 60_000 // n)):
         if abs(miss) <= AIM:
