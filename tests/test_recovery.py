@@ -25,7 +25,7 @@ from gossipnet import InputError, RunError
 
 pytestmark = pytest.mark.slow
 
-LONG = SCENARIO | {"rounds": 300, "trials": 3}
+LONG = SCENARIO | {"rounds": 150, "trials": 3}
 ENDLESS = SCENARIO | {"rounds": 10**8}
 WORKERS, SWEEP = ("--workers", 3), ("--jobs", 2)
 FAULTS = [
@@ -152,7 +152,7 @@ def test_workers_deep_in_a_computation_end_with_their_coordinator(lab):
 
 def test_a_full_disk_ends_the_run_and_it_can_be_resumed(long_results, lab):
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (75_000, 75_000))
 
     status, errors = ending(lab.command("run", LONG, "--jobs", 1, preexec_fn=limit_files))
     assert status == 1

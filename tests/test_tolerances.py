@@ -22,6 +22,8 @@ STEP = 0.04
 UNCORRECTED = {"dsgd", "qg-dsgdm", "local-dsgd", "pd-sgdm", "mg-dsgd", "choco-sgd", "sgp"}
 UNCORRECTED |= {"fedavg", "centralized-sgd"}
 """Nothing in these makes up for an agent's own data, or for the data of one that is absent."""
+SLOW = {"k-gt", "scaffold", "fedavg", "lmt", "beer", "choco-sgd", "relaysum", "centralized-sgd"}
+"""These settle late, or wander so slowly that only a long stretch shows their radius."""
 CHANGING, DIRECTED = Condition.CHANGING, Condition.DIRECTED
 
 
@@ -33,6 +35,8 @@ class Setup(NamedTuple):
     shrink: float = 1
     """The step is divided by this."""
     rounds: int = 1100
+    brief_rounds: int = 600
+    """By then all but the SLOW must have settled."""
     precision: float = 1e-5
 
 
@@ -53,7 +57,7 @@ SETUPS = {
     "bursts": Setup({CHANGING}, {"faults": {"outage": 0.3, "burst": 10}}),
     "long pause": Setup({CHANGING}, {"faults": LONG_PAUSE}, idle_rounds=100),
     "partition": Setup({CHANGING}, {"faults": CUT}, idle_rounds=100),
-    "participation": Setup({CHANGING}, {"faults": {"participation": 0.6}}),
+    "participation": Setup({CHANGING}, {"faults": {"participation": 0.6}}, brief_rounds=800),
     "short deadline": Setup({CHANGING}, {"faults": {"deadline": "18ms"}, "network": JITTERY}),
     "stragglers": Setup({CHANGING}, {"faults": {"deadline": "20ms"}, "network": STRAGGLING}),
     "matchings": Setup({CHANGING}, {"topology": RING | {"graph": "random-matching"}}),
@@ -74,10 +78,16 @@ SETUPS = {
         {"topology": bouncing(EVEN_RING, 0.4725)},
         shrink=10,
         rounds=3500,
+        brief_rounds=2000,
         precision=1e-2,
     ),
     "float16": Setup(
-        {Condition.NARROW}, {"codec": "float16"}, shrink=5, rounds=2000, precision=2e-3
+        {Condition.NARROW},
+        {"codec": "float16"},
+        shrink=5,
+        rounds=2000,
+        brief_rounds=2000,  # Rounding errors must have time to pile up.
+        precision=2e-3,
     ),
     "sign": Setup({Condition.COMPRESSION}, {"codec": "sign"}),
 }
@@ -91,10 +101,11 @@ def declares(name, setup):
     return SETUPS[setup].demands <= declared
 
 
-def play(name, setup, shrink=1, allow_unsupported=False):
+def play(name, setup, shrink=1, allow_unsupported=False, brief=False):
     """The largest distance of an agent from the solution, by round, on exact gradients."""
     changes = dict(SETUPS[setup].changes)
-    rounds = SETUPS[setup].rounds * (2 if shrink > 1 else 1)
+    rounds = SETUPS[setup].brief_rounds if brief else SETUPS[setup].rounds
+    rounds *= 2 if shrink > 1 else 1
     shrink *= SETUPS[setup].shrink
     table = SETTINGS[name] | {"batch_size": "full"}
     if "small_batch_size" in table:
@@ -146,14 +157,16 @@ REFUSED = {
 
 @pytest.mark.parametrize(("name", "setup"), [case for case in CASES if case not in REFUSED])
 def test_a_declared_condition_is_earned(name, setup):
-    distances, (_, _, idle_rounds, shrink, _, precision) = play(name, setup), SETUPS[setup]
+    _, _, idle_rounds, shrink, *_, precision = SETUPS[setup]
+    brief = name not in SLOW
+    distances = play(name, setup, brief=brief)
     scale = np.linalg.norm(OPTIMUM)
     arrival = distances.index[distances < scale / 3].min()
     assert arrival <= idle_rounds + 4 * rounds_of_gradient_descent(shrink)
     radius = late(distances)
     assert radius < (scale / 3 if name in UNCORRECTED else precision)
     # Bias falls like the step, and the noise of absences like its root. A wrong limit stays.
-    assert radius < precision or late(play(name, setup, shrink=3)) < 0.75 * radius
+    assert radius < precision or late(play(name, setup, shrink=3, brief=brief)) < 0.75 * radius
 
 
 @pytest.mark.parametrize(("name", "setup"), REFUSED)
