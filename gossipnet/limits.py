@@ -16,6 +16,8 @@ from gossipnet.errors import InputError
 
 MAX_AGENTS = 1_000_000
 MAX_LINKS = 50_000_000
+MAX_RING_AGENTS = 4096
+"""An all-reduce has twice the square of this in messages, and each is priced."""
 MAX_HOPS = 50_000_000
 MAX_PARAMETERS = 10**13
 MAX_ROUNDS = 2**31 - 1

@@ -124,6 +124,23 @@ def test_a_partial_exchange_under_faults_and_a_deadline(runtime):
     assert results.rounds[["messages", "late"]].sum().tolist() == [6, 2]
 
 
+def test_a_partial_exchange_keeps_to_real_time():
+    tables = small.tables(TellOne(), topology={"graph": "ring", "agents": 4}, rounds=4)
+    paced = gossipnet.run(tables, "actors", workers=1, realtime=True, restarts=0, timeout=2)
+    assert_same(gossipnet.run(tables, "vector"), paced)
+
+
+class RobustReduce(Reduce):
+    tolerates = frozenset(gossipnet.Condition)
+
+
+def test_faults_do_not_spare_a_users_all_reduce_in_silence():
+    with pytest.raises(InputError, match="needs every agent and link"):
+        small.run(RobustReduce(), faults={"outage": 0.5})
+    allowed = small.run(RobustReduce(), faults={"outage": 0.5}, allow_unsupported=True)
+    assert "spared by [faults]" in " ".join(allowed.notes)
+
+
 class TellAStranger(Algorithm):
     async def step(self, agent, state):
         await agent.exchange(state.x, to=agent.ids)

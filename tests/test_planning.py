@@ -5,7 +5,7 @@ import small
 from pytest import approx
 
 import gossipnet
-from gossipnet import InputError, Scenario
+from gossipnet import Scenario
 from gossipnet.study.inspection import inspect_scenario
 
 METHODS = [
@@ -48,9 +48,28 @@ def test_a_trillion_parameters(transport):
     assert 1 < last["emulated_s"] / at_line_rate < (6 if transport == "cubic" else 1.1)
 
 
-def test_a_codecs_count_cannot_be_planned():
-    with pytest.raises(InputError, match="ratio in place of its count"):
-        run(6, METHODS[5] | {"codec": {"name": "top-k", "count": 2}}, parameters=10**6)
+@pytest.mark.parametrize("codec", [{"count": 1}, {"ratio": 1e-5}])
+def test_a_sparse_codec_is_priced_at_the_share_that_it_really_sent(codec):
+    results = run(8, METHODS[5] | {"codec": {"name": "top-k"} | codec}, parameters=8 * 10**6)
+    assert results.rounds["payload_bytes"].iloc[-1] == 14 * 10**6 * (8 + 4)
+
+
+class SendsAPiece(gossipnet.Algorithm):
+    numbers: int
+
+    async def step(self, agent, state):
+        await agent.mix(state.x[:, : self.numbers])
+        return state
+
+
+@pytest.mark.parametrize(
+    ("numbers", "payload", "note"), [(4, 32, "taken for scalars"), (16, 2000, "in proportion")]
+)
+def test_a_guess_at_what_a_message_holds_is_noted(numbers, payload, note):
+    planned = run(64, SendsAPiece(numbers=numbers), parameters=1000)
+    assert planned.rounds["payload_bytes"].iloc[-1] == 14 * payload
+    repriced = run(64, SendsAPiece(numbers=numbers)).reprice({"parameters": 1000})
+    assert note in " ".join(planned.notes) and note in " ".join(repriced.attrs["notes"])
 
 
 def test_only_what_leaves_a_site_costs_money():
@@ -82,3 +101,5 @@ def test_money_joins_the_table_also_afterwards():
     assert afterwards["cost"].tolist() == approx(paid.summary()["cost"].tolist())
     assert "The traffic costs least with nids" in paid.answer()
     assert "Egress cost" in paid.to_latex()
+    some = small.run(*methods, rounds=60, sweep={"cases": [{}, {"network.egress_price": 5}]})
+    assert some.summary().query("algorithm == 'nids'")["cost"].isna().tolist() == [True, False]

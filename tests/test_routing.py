@@ -203,6 +203,26 @@ def test_inspect_and_the_results_name_the_paths_and_the_bottleneck(study):
     assert load["busy_percent"].idxmax() in [("left", "right"), ("right", "left")]
 
 
+def test_a_servers_own_rate_is_named_although_it_rests_half_of_the_time():
+    network = {
+        "latency": "40ms",
+        "parameters": 10**7,
+        "agent": [{"id": "server", "uplink": "1Gbit/s"}],
+    }
+    study = small.tables(
+        {"name": "fedavg", "step_size": 0.1}, network=network | {"compute": "10ms"}
+    )
+    bottleneck = dict(inspect_scenario(Scenario(**study)))["Algorithm fedavg"]["bottleneck"]
+    assert bottleneck.startswith("uplink of server (1 Gbit/s, shared by 7 pairs)")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_equally_quick_paths_the_wider_is_taken(tmp_path, order):
+    rows = ["a,x,1,1Mbit/s", "x,b,1,1Mbit/s", "a,y,1,1Gbit/s", "y,b,1,1Gbit/s"][::order]
+    net = net_on(tmp_path, "\n".join(["src,dst,latency,bandwidth", *rows]), {"sites": ["a", "b"]})
+    assert net.link("bandwidth", 0, 1) == net.link("bandwidth", 1, 0) == 1e9
+
+
 def test_resuming_and_repricing_keep_the_windows_and_the_pipes(study, tmp_path):
     study |= {"network": {"packet_loss": 0.02, "barrier": "neighbors", "parameters": 3000}}
     study["algorithm"].append({"name": "scaffold", "step_size": 0.01})

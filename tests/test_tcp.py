@@ -89,6 +89,9 @@ def test_opposite_data_slows_a_long_transfer():
     )
     assert alone == approx(at_line_rate, rel=0.02)
     assert 1.15 < both / at_line_rate < 1.35
+    quick_way_back = [{"between": [1, 0], "one_way": True, "bandwidth": "1Gbit/s"}]
+    uneven = Net("path", 2, link=quick_way_back, **links).play(("mix", 0, 2 * 10**7), rounds=2)
+    assert uneven["emulated_s"][1] == approx(at_line_rate, rel=0.03)
 
 
 @pytest.mark.parametrize("transport", ["cubic", "bbr"])

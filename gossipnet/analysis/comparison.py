@@ -12,7 +12,7 @@ import pandas as pd
 from gossipnet.analysis.wording import run_name, shortened
 from gossipnet.errors import InputError, unknown
 from gossipnet.store.folder import Folder
-from gossipnet.store.records import TABLES, PointRecord, RunRecord
+from gossipnet.store.records import MONEY, TABLES, PointRecord, RunRecord
 
 _RUN_COLUMNS = ("run", "algorithm", "trial", "point", "unsupported", "status", "round", "reason")
 _NOT_CONDITIONS = ("algorithm", "tune", "target", "metric", "evaluate_every", "trials")
@@ -38,7 +38,6 @@ class Comparison:
         self.names = _distinct_names(self.folders)
         self.stored_points = [point for folder in self.folders for point in folder.header.points]
         self.swept = list(dict.fromkeys(k for point in self.stored_points for k in point.values))
-        self.has_prices = all(point.has_prices for point in self.stored_points)
         self.points: list[dict[str, Any]] = []
         """The swept keys' values at each point."""
         self.records: list[RunRecord] = []
@@ -89,6 +88,11 @@ class Comparison:
     @cached_property
     def metrics(self) -> pd.DataFrame:
         return self.table("metrics")
+
+    @cached_property
+    def has_prices(self) -> bool:
+        """Whether any run has a cost in money. A method may also record a column of that name."""
+        return MONEY in self.metrics and any(point.has_prices for point in self.stored_points)
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """What the CSV file of this name holds: all of it, or the runs' names and some columns."""

@@ -140,8 +140,10 @@ class Replay:
             wiring = wiring._replace(links=wiring.links | links)
         return dataclasses.replace(self.network, drawn=drawn, fixed=fixed, wiring=wiring)
 
-    def price(self, run: RunRecord, networks: Sequence[Network], rounds: Array) -> Columns:
-        """The running totals that a network decides, at `rounds`, with a row per network."""
+    def price(
+        self, run: RunRecord, networks: Sequence[Network], rounds: Array
+    ) -> tuple[Columns, list[str]]:
+        """The totals that a network decides, at `rounds` with a row per network, and notes."""
         scheduler = self.scheduler(run, networks[0].parameters)
         meters = [Meter(network, scheduler, run.trial) for network in networks]
         found = {key: np.full((len(networks), len(rounds)), np.nan) for key in ("end", *_SUMMED)}
@@ -155,7 +157,7 @@ class Replay:
             for key in _SUMMED:
                 running = np.cumsum(np.column_stack([so_far[key], totals[key]]), axis=1)
                 found[key][:, inside], so_far[key] = running[:, places + 1], running[:, -1]
-        return {"emulated_s": found.pop("end")} | found
+        return {"emulated_s": found.pop("end")} | found, list(scheduler.notes)
 
 
 class Replays:
@@ -174,7 +176,8 @@ def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
     comparison.require_column("round")
     priced = ("emulated_s", "payload_bytes", "wire_bytes", "network_bytes")
     metrics = comparison.metrics.astype(dict.fromkeys(priced, float))
-    has_prices = True
+    metrics = metrics.drop(columns=MONEY) if comparison.has_prices else metrics
+    records, has_prices = {run.run: run for run in comparison.records}, False
     replays, notes, outdated = Replays(), [], set()
     changed = functools.lru_cache(2)(lambda replay: replay.changed(changes))
     rows_of = metrics.groupby("run").indices
@@ -187,10 +190,12 @@ def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
         outdated.update(replay.notes(replay.network) + replay.network.server_notes)
         if set(replay.network.server_notes) & set(comparison.notes):
             notes += network.server_notes
-        totals = replay.price(origin.run, [network], metrics["round"].to_numpy()[rows])
+        totals, assumed = replay.price(origin.run, [network], metrics["round"].to_numpy()[rows])
+        name = comparison.name_of(records[id].point, records[id].algorithm)
+        notes += [f"{name}: {note}" for note in assumed]
         headers = HEADER_BYTES * metrics["messages"].to_numpy()[rows]
         totals["wire_bytes"] = totals["payload_bytes"] + headers
-        has_prices &= network.egress_price is not None
+        has_prices |= network.egress_price is not None
         for key in (*priced, MONEY) if network.egress_price is not None else priced:
             metrics.loc[rows, key] = totals[key][0]
         for key, limit in origin.point.budgets.items():
@@ -202,7 +207,7 @@ def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
     other = copy.copy(comparison)
     other.metrics, other.has_prices = metrics, has_prices
     kept = [note for note in comparison.notes if note not in outdated]
-    other.notes = kept + metrics.attrs["notes"]
+    other.notes = list(dict.fromkeys(kept + metrics.attrs["notes"]))
     return other
 
 
@@ -231,7 +236,7 @@ def winner_map(
         if not needs_pricing(run, outcome):
             return np.zeros((len(outcome.rounds), len(cells)))
         networks = [replay.uniform(*cell) for cell in cells]
-        return replay.price(origin.run, networks, np.array(outcome.rounds))["emulated_s"].T
+        return replay.price(origin.run, networks, np.array(outcome.rounds))[0]["emulated_s"].T
 
     grid, parts = pd.DataFrame(cells, columns=["latency_s", "bandwidth_bps"]), []
     for point, methods in by_point(curves).items():

@@ -38,6 +38,10 @@ class Codec(Table):
     def decode(self, encoded: Array, width: int, dtype: DTypeLike) -> Array:
         """(k, size) uint8, possibly read-only and unaligned, to (k, width) numbers."""
 
+    def enlarged(self, width: int) -> Self:
+        """The codec that keeps as much of a larger model as this one does of `width` numbers."""
+        return self
+
 
 def _write(numbers: Array, dtype: DTypeLike) -> Array:
     return numbers.astype(np.dtype(dtype).newbyteorder("<"), order="C").view(np.uint8)
@@ -91,6 +95,11 @@ class _Sparse(Codec):
     def kept(self, width: int) -> int:
         """How many of `width` coordinates are sent: at least one."""
         return min(self.count or max(round((self.ratio or DEFAULT_RATIO) * width), 1), width)
+
+    def enlarged(self, width: int) -> Self:
+        share = self.kept(width) / width
+        is_near = not self.count and share <= 2 * (self.ratio or DEFAULT_RATIO)
+        return self if is_near else self.model_copy(update={"ratio": share, "count": None})
 
     def size(self, width: int, dtype: DTypeLike) -> int:
         return self.kept(width) * (np.dtype(dtype).itemsize + _index_type(width).itemsize)

@@ -29,7 +29,7 @@ class PhaseTiming(NamedTuple):
 
     late: Array
     arrivals: Array
-    """Per message of the phase's first route."""
+    """Per message of the phase's first route. One that is skipped has no finite arrival."""
     ready: Array
     ends: Array
     """Per agent: when it has finished computing or is given up on, and when its phase ends."""
@@ -110,6 +110,10 @@ class Meter:
             self._connections = np.append(self._connections, np.zeros(len(new), tcp.CONNECTION))
         if len(self._pipes):
             self._hops = self._hops.followed_by(lines.pipes)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._scheduler.notes)
 
     @property
     def routes(self) -> Routes:

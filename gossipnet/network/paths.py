@@ -12,7 +12,7 @@ from gossipnet.network.records import entry_point
 from gossipnet.network.wiring import Wiring
 
 _HOP_SECONDS = 1e-9
-"""Of two equally quick paths, that with fewer hops is taken."""
+"""Of two equally quick paths, that with fewer and wider hops is taken."""
 
 
 class Lists(NamedTuple):
@@ -47,7 +47,8 @@ def paths(wiring: Wiring, senders: Array, receivers: Array) -> Lists:
     owners, links = [np.flatnonzero(is_direct)], [direct[is_direct]]
 
     starts = np.searchsorted(wiring.receivers, np.arange(wiring.size + 1))
-    seconds = wiring.links["latency"] + _HOP_SECONDS
+    rates = wiring.links["bandwidth"]
+    seconds = wiring.links["latency"] + _HOP_SECONDS * (1 + min(rates.min(), 1e15) / rates)
     from_server = senders == len(wiring.sites) - 1
     if len(pairs := np.flatnonzero(~is_direct & ~from_server)):
         pairs = pairs[np.argsort(targets[pairs], kind="stable")]

@@ -40,6 +40,7 @@ FLIGHT = np.dtype(
     [*record(*_FLIGHT, "crowd", "is_alike", "late", "limit").descr, ("key", np.uint64)], align=True
 )
 """A message. Its `bits` are all that it costs, and `forward_bits` those that load its path.
+It is `two_way` for the share of its time in which data comes the other way.
 The `crowd` is how many times its rate was cut by sharing."""
 
 

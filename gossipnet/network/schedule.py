@@ -47,9 +47,13 @@ class Scheduler:
         self.links = np.empty(0, np.int64) if links is None else links
         self._order = np.argsort(self.links)
         self._packed: dict[Route, Array] = {}
+        self.notes: dict[str, None] = {}
+        """What was assumed in order to price the messages so far."""
 
     def schedule(self, trace: Trace) -> Schedule:
         kinds, payloads = frames.kind_of(trace.signatures), self._payloads(trace.signatures)
+        if self.routes.faults.conditions() and frames.ALLREDUCE in kinds:
+            self.notes["its all-reduces were spared by [faults], unlike other messages"] = None
         if self.routes.constant and kinds.max() <= frames.GOSSIP and trace.skipped is None:
             # END and GOSSIP have the numbers of CLOSE and NEIGHBORS, and of their two routes.
             used = [_NOTHING, self.routes.gossip(0).route]
@@ -70,9 +74,11 @@ class Scheduler:
         payloads = frames.payload_of(signatures)
         if self.sizing is None:
             return payloads
-        sizes, which = np.unique(payloads, return_inverse=True)
-        planned = np.array([self.sizing.planned(size) for size in sizes.tolist()])[which]
-        return np.where(frames.kind_of(signatures) == frames.TOTAL, payloads, planned)
+        grows = frames.kind_of(signatures) != frames.TOTAL
+        sizes, which = np.unique(payloads[grows], return_inverse=True)
+        payloads[grows] = np.array([*map(self.sizing.planned, sizes.tolist())], np.int64)[which]
+        self.notes |= dict.fromkeys(filter(None, map(self.sizing.doubt, sizes.tolist())))
+        return payloads
 
     def _steps(self, trace: Trace, payloads: Array) -> tuple[list[Route], Array]:
         numbers: dict[Route, int] = {}

@@ -14,15 +14,12 @@ from gossipnet.network.records import allocating_kernel, kernel, record
 
 USAGE = ("used_from", "used_until", "used_rate")
 PIPE = record(
-    *("rate", *USAGE, "in_use", "demand", "first", "last", "bits"),
+    *("rate", *USAGE, "users", "demand", "first", "last", "bits"),
     *("left", "count", "lowest", "level"),
 )
 """All after the USAGE is scratch space."""
-_FLOW = record("start", "bits", "cap", "left", "rate", "offered", "offered_bits", "finish")
-_EXACT_FLOWS = 64
-_RESOLUTION = 1 / 512
-"""Beyond _EXACT_FLOWS at once, rates stand for this share of the shortest transfer, so that the
-work grows with the number of messages and not with its square."""
+_FLOW = record("start", "delay", "bits", "cap", "left", "rate", "offered", "offered_bits", "finish")
+_EXACT_FLOWS, _MANY_FLOWS = 64, 2000
 _ROUNDING = 1e-12
 
 
@@ -39,6 +36,7 @@ def share(flights: Any, sent: Array, starts: Array, hops: Array, pipes: Any) -> 
     for k in range(len(sent)):
         flow, flight = flows[k], flights[sent[k]]
         flow.start, flow.bits, flow.left = flight.start, flight.forward_bits, flight.forward_bits
+        flow.delay = flight.delay
         flow.cap = min(flight.rate, flow.bits / (flight.finish - flight.start))
         for hop in hops[starts[k] : starts[k + 1]]:
             pipes[hop].demand += flow.cap
@@ -126,7 +124,8 @@ def _play(
         for k in active[:count]:
             flow = flows[k]
             flow.finish = max(now, flow.start) + flow.left / flow.rate
-            event, shortest = min(event, flow.finish), min(shortest, flow.bits / flow.rate)
+            event = min(event, flow.finish)
+            shortest = min(shortest, flow.delay + flow.bits / flow.rate)
 
         until, going_on = max(event, now + slack), 0
         for k in active[:count]:
@@ -138,7 +137,18 @@ def _play(
                 active[going_on] = k
                 going_on += 1
         now, count = until, going_on
-        slack = _RESOLUTION * shortest if count > _EXACT_FLOWS and shortest < math.inf else 0.0
+        slack = _resolution(count) * shortest if shortest < math.inf else 0.0
+
+
+@kernel
+def _resolution(flows: int) -> float:
+    """The share of the quickest message's time for which rates stand, whatever ends meanwhile.
+
+    The work then grows with the number of messages, and not with its square.
+    """
+    if flows <= _EXACT_FLOWS:
+        return 0.0
+    return 1 / 128 if flows <= _MANY_FLOWS else 1 / 32
 
 
 @kernel

@@ -52,7 +52,8 @@ class Path(NamedTuple):
     """Seconds at the bottleneck."""
     round_trip: float
     loss: float
-    two_way: bool
+    two_way: float
+    """The share of the time in which data comes the other way."""
     most_in_flight: float
     transport: int
 
@@ -170,7 +171,7 @@ def _flight_time(segments: float, path: Path) -> float:
     """From a flight's first segment to the next one's."""
     if path.transport == BBR:
         return max(path.round_trip + path.segment_time, segments * PROBING * path.segment_time)
-    ack_delay = ACK_DELAY * path.round_trip if path.two_way else 0.0
+    ack_delay = ACK_DELAY * path.round_trip * path.two_way
     return max(path.round_trip + path.segment_time, segments * path.segment_time + ack_delay)
 
 
@@ -183,7 +184,7 @@ def _room(tcp: Any, path: Path) -> float:
     if not (tcp.clocked or tcp.in_flight):  # The whole window leaves at once.
         return queue + 1
     room = queue + path.round_trip / path.segment_time
-    return room * (TWO_WAY_ROOM if path.two_way else 1.0) + 1
+    return room * (1 - (1 - TWO_WAY_ROOM) * path.two_way) + 1
 
 
 @kernel

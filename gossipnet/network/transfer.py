@@ -48,8 +48,7 @@ def fly(
         flight, link = flights[e], links[messages[e, SLOT]]
         flight.start = max(nodes[messages[e, SENDER]].now, link.free_at)
         flight.rate, flight.delay = link.bandwidth, link.latency
-        opposite = messages[e, OPPOSITE]
-        flight.two_way = opposite >= 0 and travels(messages[opposite, FATE])
+        flight.two_way = 0.0
         flight.key, flight.crowd = 0, 1.0
         if link.jitter or link.packet_loss:
             pair = messages[e, SENDER] * nodes.size + messages[e, RECEIVER]
@@ -69,7 +68,7 @@ def fly(
         if travels(messages[e, FATE]):
             links[messages[e, SLOT]].free_at = flight.finish
         flight.start += flight.delay
-        flight.finish = 0.0 if messages[e, FATE] == SKIPPED else flight.finish + flight.delay
+        flight.finish = -math.inf if messages[e, FATE] == SKIPPED else flight.finish + flight.delay
     if hosts is not None:
         split_evenly(flights, messages, hosts, np.bool_(False))
     for e in range(len(messages)):
@@ -84,6 +83,10 @@ def _send_alone(flights: Any, messages: Array, links: Any, connections: Any, rul
         for e in range(len(messages)):
             _at_line_rate(flights[e], links[messages[e, SLOT]])
         return
+    for e in range(len(messages)):
+        opposite = messages[e, OPPOSITE]
+        if opposite >= 0 and travels(messages[opposite, FATE]):
+            _meet_opposite_data(flights[e], flights[opposite].rate)
     _mark_alike(flights, messages, links, connections)
     for e in range(len(messages)):
         flight, slot = flights[e], messages[e, SLOT]
@@ -93,6 +96,12 @@ def _send_alone(flights: Any, messages: Array, links: Any, connections: Any, rul
             flight.forward_bits = model.forward_bits
         else:
             _over_tcp(flight, links[slot], connections[slot], messages[e, FATE], rules)
+
+
+@kernel
+def _meet_opposite_data(flight: Any, rate: float) -> None:
+    """Data that goes the other way at a higher rate is gone for most of the transfer."""
+    flight.two_way = max(flight.two_way, 1.0 if rate <= flight.rate else flight.rate / rate)
 
 
 @kernel
@@ -162,16 +171,21 @@ def _meet_pipes(
 ) -> None:
     """Slow each message to its narrowest pipe, and see if its acknowledgements will meet data."""
     for hop in hops:
-        pipes[hop].in_use = True
+        pipes[hop].users += 1
     for k in range(len(sent)):
         flight = flights[sent[k]]
-        meets_data = pipes[2 * messages[sent[k], RECEIVER]].in_use > 0
         for hop in hops[starts[k] : starts[k + 1]]:
             flight.rate = min(flight.rate, pipes[hop].rate)
-            meets_data |= pipes[hop ^ 1].in_use > 0
-        flight.two_way = flight.two_way or meets_data
+        crowd = 1.0
+        for hop in hops[starts[k] : starts[k + 1]]:
+            crowd = max(crowd, pipes[hop].users * flight.rate / pipes[hop].rate)
+        receivers_uplink = pipes[2 * messages[sent[k], RECEIVER]]
+        rate_back = receivers_uplink.rate / receivers_uplink.users
+        for hop in hops[starts[k] : starts[k + 1]]:
+            rate_back = min(rate_back, pipes[hop ^ 1].rate / pipes[hop ^ 1].users)
+        _meet_opposite_data(flight, crowd * rate_back)
     for hop in hops:
-        pipes[hop].in_use = False
+        pipes[hop].users = 0
 
 
 @kernel
@@ -190,20 +204,22 @@ def _over_tcp(flight: Any, link: Any, connection: Any, fate: int, rules: Rules) 
     is_brisk = connection.window > 0 and flight.start - connection.last_sent < tcp.DELAYED_ACK
     acks = 8 * PACKET_HEADERS * (segments / 2 if is_brisk else np.ceil(segments / 2))
     # Where data goes both ways, each direction also carries the other's acknowledgements.
-    forward = data + acks if flight.two_way else data
+    forward = data + acks * flight.two_way
     flight.finish, resent = flight.start + forward / flight.rate, 0.0
     if travels(fate):
         path = tcp.Path(
             forward / segments / flight.rate,
             max(link.round_trip, _LEAST_ROUND_TRIP),
             link.packet_loss,
-            flight.two_way > 0,
+            flight.two_way,
             max(np.floor(tcp.USABLE_BUFFER * rules.window_bytes / PACKET_PAYLOAD), 1.0),
             rules.transport,
         )
         flight.finish, resent = tcp.send(connection, path, segments, flight.start, flight.key)
         if flight.crowd > 1:
-            flight.delay += tcp.tail_drop_delay(connection, path, segments, flight.crowd)
+            delay = tcp.tail_drop_delay(connection, path, segments, flight.crowd)
+            flight.delay += delay
+            resent += 0.5 * (delay > 0)  # About every other flow sends a probe.
     flight.forward_bits = forward
     flight.bits = data + acks + 8 * np.floor(resent * data / segments / 8)
 

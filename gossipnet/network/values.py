@@ -13,8 +13,15 @@ from gossipnet.errors import InputError
 from gossipnet.network.distributions import draw
 from gossipnet.network.names import AgentNames, link_key, pair_key
 from gossipnet.network.override_files import read_agents, read_links, read_text
-from gossipnet.network.table import AGENT_KEYS, LINK_KEYS, AgentOverride, NetworkTable, quantity
-from gossipnet.network.wiring import Overrides, wire
+from gossipnet.network.table import (
+    AGENT_KEYS,
+    DEFAULTS,
+    LINK_KEYS,
+    AgentOverride,
+    NetworkTable,
+    quantity,
+)
+from gossipnet.network.wiring import Overrides, Wiring, wire
 from gossipnet.topology import Topology
 from gossipnet.topology.sketch import HOST_VALUES
 
@@ -99,15 +106,22 @@ def build_network(
     agents = {
         key: draw(quantity(key, getattr(table, key)), seed, key, everyone) for key in AGENT_KEYS
     }
+    notes = [_note_on(key, values, table) for key, values in given.items()]
     wiring = server_node = None
     if table.routed and (physical := topology.physical):
         wiring, links = wire(table, physical, names, seed, links)
         server_node = physical.names[wiring.sites[-1]]
+        notes += _site_notes(wiring, physical.names)
         for key in given.keys() & HOST_VALUES:
             rates = physical.values[key][wiring.sites]
             agents[key] = np.where(np.isnan(rates), agents[key], rates)
     else:
         _require_no_places(table, topology)
+        if given:
+            notes.append(
+                "with routed = false, the links of a server, and those of an all-reduce that the "
+                f"gossip graph lacks, ignore the file: they take {table.latency}, {table.bandwidth}"
+            )
         for key, values in given.items():
             known = ~np.isnan(values)
             pairs = zip(_links_of(topology)[known].tolist(), values[known].tolist(), strict=True)
@@ -125,7 +139,7 @@ def build_network(
         table.stragglers.probability,
         table.barrier == "global",
         table.compute == "measured",
-        [_note_on(key, values, table) for key, values in given.items()],
+        notes,
         texts,
         server_node,
         wiring,
@@ -155,11 +169,28 @@ def values_from_files(table: NetworkTable, topology: Topology) -> dict[str, Arra
 def _note_on(key: str, values: Array, table: NetworkTable) -> str:
     owners = "nodes" if key in HOST_VALUES else "links"
     if not (missing := int(np.isnan(values).sum())):
-        return f"the graph gives the {key} of all its {owners}"
+        unused = f", so network.{key} is not used" * (getattr(table, key) != DEFAULTS[key])
+        return f"the graph gives the {key} of all its {owners}{unused}"
     return (
         f"{missing} of {len(values)} {'directed ' * (owners == 'links')}{owners} have no {key} in "
         f"the graph file and take the scenario's, {getattr(table, key)}"
     )
+
+
+def _site_notes(wiring: Wiring, names: list[str]) -> list[str]:
+    limited = np.isfinite(wiring.nodes["uplink"]) | np.isfinite(wiring.nodes["downlink"])
+    used, prices = np.unique(wiring.sites), wiring.nodes["egress_price"]
+    idle, free = np.setdiff1d(np.flatnonzero(limited), used), used[prices[used] == 0]
+
+    def some(nodes: Array) -> str:
+        return ", ".join(names[node] for node in nodes[:5]) + ", ..." * (len(nodes) > 5)
+
+    notes = []
+    if len(idle):
+        notes.append(f"network.site limits nothing where no agent or server sits: {some(idle)}")
+    if len(free) and prices.any():
+        notes.append(f"traffic is free from the sites without an egress_price: {some(free)}")
+    return notes
 
 
 def _require_no_places(table: NetworkTable, topology: Topology) -> None:

@@ -118,6 +118,11 @@ def _override(
         first, second = override.between
         names_a_site = first == second and isinstance(first, str)
         if min(a[at], b[at], forward[at]) < 0 or (a[at] == b[at] and not names_a_site):
+            if routers := [n for n in (a[at], b[at]) if n >= 0 and n not in physical.sites]:
+                raise InputError(
+                    f"{where}: no physical link joins {first} and {second}, "
+                    f"and no agent sits at {physical.names[routers[0]]}"
+                )
             others.append((where, override))
             continue
         chosen = [forward[at]] if override.one_way else [forward[at], backward[at]]

@@ -15,6 +15,7 @@ from gossipnet import plugins
 from gossipnet.agent import Array, Compressed, State
 from gossipnet.algorithms.allocation import allocate
 from gossipnet.errors import InputError, RunError
+from gossipnet.limits import MAX_RING_AGENTS
 from gossipnet.network import frames
 from gossipnet.network.frames import AVERAGE, DOWNLOAD, END, GOSSIP, TOTAL, UPLOAD
 from gossipnet.network.meter import PhaseTiming
@@ -304,6 +305,10 @@ class Block(Oracle, ABC):
         return chosen
 
     async def allreduce(self, *values: Array) -> Any:
+        if self.n > MAX_RING_AGENTS:
+            raise InputError(
+                f"an all-reduce takes at most {MAX_RING_AGENTS:,} agents, not {self.n:,}"
+            )
         parts = [messages.as_rows(value, self._size, self._dtype) for value in values]
         wire = messages.plain_number_type(self._codec, self._dtype)
         # Dividing first keeps a narrow float's sum in range.

@@ -84,6 +84,11 @@ def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
         variance = estimator_variance(point.estimates.sigmas, dry.batch_sizes)
         facts["variance of the agents' mean gradient"] = variance
     facts["expected rounds"] = rounds
+    tried = f"its first {len(dry.costs['round']) - 1} rounds"
+    silent = not dry.costs["messages"][1:].any()
+    facts["estimated from"] = (
+        tried + ", which sent nothing: later messages are not counted" * silent
+    )
     facts["phases a round"] = dry.phases
     for column, name in SHORT_NAMES.items():
         if column == "round" or column not in dry.costs:

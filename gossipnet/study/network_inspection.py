@@ -8,7 +8,7 @@ from gossipnet.agent import Array
 from gossipnet.analysis.wording import amount
 from gossipnet.network.frames import PACKET_PAYLOAD
 from gossipnet.network.lines import lines_of, wiring_of
-from gossipnet.network.load import agent_names, load_of
+from gossipnet.network.load import Load, agent_names, load_of
 from gossipnet.network.names import link_key
 from gossipnet.network.paths import paths
 from gossipnet.network.table import NetworkTable
@@ -86,22 +86,30 @@ def bottleneck_facts(setting: Setting, dry: DryRun) -> dict[str, str]:
     if load.busy_seconds.any():
         busiest = int(load.busy_seconds.argmax())
         share = min(load.busy_seconds[busiest] / dry.costs["end_s"][-1], 1)
-        rate, pairs = amount("_bps", float(load.rates[busiest])), load.pairs[busiest]
-        shared = f", shared by {pairs:,} pairs" if pairs > 1 else ""
-        text = f"{load.name(busiest)} ({rate}{shared}), sending {share:.1%} of the time"
-        facts["bottleneck" if share > _BUSY else "busiest link"] = text
-    if "bottleneck" not in facts:
-        facts["bottleneck"] = _what_else_holds_back(setting, dry, slowest[0])
-    return facts
+        facts["busiest link"] = f"{_described(load, busiest)}, sending {share:.1%} of the time"
+    return facts | {"bottleneck": _bottleneck(setting, dry, load, slowest[0])}
 
 
-def _what_else_holds_back(setting: Setting, dry: DryRun, slowest: int) -> str:
+def _described(load: Load, entry: int) -> str:
+    shared = f", shared by {load.pairs[entry]:,} pairs" if load.pairs[entry] > 1 else ""
+    return f"{load.name(entry)} ({amount('_bps', float(load.rates[entry]))}{shared})"
+
+
+def _bottleneck(setting: Setting, dry: DryRun, load: Load, slowest: int) -> str:
+    """Of all that bounds the slowest message's rate, the lowest bound, if that rate matters."""
     network, link = setting.network, {key: column[slowest] for key, column in dry.links.items()}
     if dry.costs["compute_s"].sum() > _BUSY * dry.costs["end_s"][-1]:
         return "computing"
     key = link_key(link["source"], link["target"], setting.n)
     line = {name: values[0] for name, values in lines_of(network, np.array([key])).values.items()}
-    limits = {"the slowest message's bandwidth": line["bandwidth"]}
+    own = load_of(setting.topology, network, {name: np.array([v]) for name, v in link.items()})
+    passed = set(zip(own.kinds, own.sources, own.targets, strict=True))
+    limits = {
+        _described(load, entry): load.rates[entry] * link["network_bytes"] / load.bytes[entry]
+        for entry, part in enumerate(zip(load.kinds, load.sources, load.targets, strict=True))
+        if part in passed
+    }
+    limits["the pair's own bandwidth"] = line["bandwidth"] * (1 + 1e-9)
     if network.transport != "ideal" and line["round_trip"]:
         buffer = 8 * USABLE_BUFFER * network.window
         limits["TCP's send buffer (network.window)"] = buffer / line["round_trip"]
@@ -110,7 +118,7 @@ def _what_else_holds_back(setting: Setting, dry: DryRun, slowest: int) -> str:
             limits["TCP's answer to packet loss"] = mathis_window / line["round_trip"]
     cause, rate = min(limits.items(), key=lambda limit: limit[1])
     if 8 * link["wire_bytes"] / link["messages"] / rate > line["latency"]:
-        return f"{cause}, which allows about {amount('_bps', float(rate))}"
+        return f"{cause}, which gives the slowest message about {amount('_bps', float(rate))}"
     if link["mean_latency_s"] > 2.5 * line["latency"] and network.transport != "ideal":
         return "latency, several times over while TCP's window opens"
     is_even = dry.costs["wait_s"].sum() < dry.costs["transfer_s"].sum()

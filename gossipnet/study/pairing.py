@@ -9,6 +9,7 @@ from gossipnet.network.codecs import Codec
 from gossipnet.runtime.spec import Job, Setting, Span
 from gossipnet.runtime.vector import VectorEngine
 
+NEEDS_EVERYONE = "needs every agent and link in every round, which [faults] denies"
 _TRIAL_ROUNDS = 3
 
 
@@ -36,7 +37,7 @@ def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]
     if method.needs_tree and not topology.is_tree:
         reasons.append("needs a fixed tree, such as the graphs path, star and tree")
     if method.needs_everyone and setting.faults.conditions():
-        reasons.append("needs every agent and link in every round, which [faults] denies")
+        reasons.append(NEEDS_EVERYONE)
     facts = topology.lam, topology.smallest_eigenvalue, topology.directed
     if not reasons:
         reasons += filter(None, [method.objection(GraphFacts(*facts, setting.faults.longest_gap))])

@@ -305,6 +305,8 @@ def _variant(point: Point, label: str, entry: Plain) -> Variant:
             variant = _variant_for(point.expected_rounds(variant), point, label, entry)
     codec = variant.job.build_codec()
     variant.unsupported = pairing.unmet(variant.algorithm, setting, codec)
+    if not variant.unsupported and setting.faults.conditions() and _all_reduces(point, variant):
+        variant.unsupported.append(pairing.NEEDS_EVERYONE)
     if variant.unsupported and not table.allow_unsupported:
         raise pairing.refusal(variant.unsupported, setting, codec)
     if variant.algorithm.sampling().allocation == "time-aware" and setting.network.measured_compute:
@@ -318,6 +320,13 @@ def _variant(point: Point, label: str, entry: Plain) -> Variant:
             )
         variant.unsupported.append(reason)
     return variant
+
+
+def _all_reduces(point: Point, variant: Variant) -> bool:
+    """A user's method need not have said that it `needs_everyone`."""
+    with contextlib.suppress(RunError):  # As in `_starved_phase`.
+        return variant.job.method not in METHODS and point.dry_run(variant).all_reduces
+    return False
 
 
 def _starved_phase(point: Point, variant: Variant) -> int | None:

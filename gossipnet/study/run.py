@@ -214,7 +214,7 @@ class Run:
     def _report(self, played: Played, metrics: Columns, progress: Progress) -> None:
         self._reported = progress.round = self._round
         progress.share = self._rules.share_done(self._round, self._totals)
-        progress.notes += played.report.warnings
+        progress.notes += played.report.warnings + self._meter.notes
         progress.read_compute_time |= played.report.read_compute_time
         progress.rows += _table_rows(rounds=played.costs, metrics=metrics)
         progress.traces.append(played.trace.to_bytes())

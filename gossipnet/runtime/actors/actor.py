@@ -77,6 +77,12 @@ class Actor(Block):
         self._verdict: Any = None
         self.latencies = np.zeros((0, 2))
         self.sleeping = False
+        self._ring_turns = 0
+
+    @property
+    def progress(self) -> int:
+        """Grows while the agent gets on, also within an all-reduce, which can last long."""
+        return len(self.journal.signatures) + self._ring_turns
 
     async def play(self, span: Span, judged: bool) -> None:
         self._origin, self._first_round = span.origin, span.first
@@ -180,6 +186,7 @@ class Actor(Block):
             self._office.sender_to(after)(self._frame(self._first, layout(turn, sent), [sent]))
             await let_others_run()
             (frame,) = await self._collect(self._mailbox, [before], layout(turn, own[awaited]))
+            self._ring_turns += 1
             arrived = np.frombuffer(frame[HEADER_BYTES:], wire)
             sums[awaited] = (arrived + own[awaited]).astype(wire) if turn < n - 1 else arrived
         return np.concatenate([sums[chunk] for chunk in range(n)])
@@ -268,7 +275,7 @@ class Actor(Block):
         """Send when the emulated computation ends, and hold each frame until it is due."""
         assert self._origin is not None
         verdict, route, tag = self._verdict, contacts.route, self._tag(layout)
-        counts = (route.fates == DELIVERED) & ~verdict.late
+        counts = (route.fates == DELIVERED) & ~verdict.late & np.isfinite(verdict.arrivals)
         due = zip(
             verdict.arrivals[contacts.incoming], route.senders[contacts.incoming], strict=True
         )
@@ -285,5 +292,4 @@ class Actor(Block):
                 (frame,) = await self._collect(self._mailbox, [sender], layout)
                 self._mailbox.frames[sender_prefix(sender) + tag] = frame
                 # From when it was due to be sent: a late sender must not make its link look fast.
-                if len(frame) > HEADER_BYTES:
-                    tally += (time.time() - self._origin - verdict.ready[sender], 1)
+                tally += (time.time() - self._origin - verdict.ready[sender], 1)

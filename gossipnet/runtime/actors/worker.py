@@ -86,7 +86,7 @@ class Worker:
             while not self.dismissed:
                 await asyncio.wait([self._over], timeout=protocol.TICK)
                 before = progress
-                progress = sum(len(actor.journal.signatures) for actor in self._actors)
+                progress = sum(actor.progress for actor in self._actors)
                 sleeping = any(actor.sleeping for actor in self._actors)
                 if self._playing and progress == before and not sleeping:
                     self._guarded(self._report_waiting, progress)
