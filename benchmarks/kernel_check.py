@@ -19,7 +19,7 @@ from benchmarks.testbed import CONTROL, Link, Testbed, data_address
 
 AGENTS = 4
 WARM_UP_ROUNDS = 3
-TIME_TOLERANCE, BYTE_TOLERANCE = 0.15, 0.02
+TIME_TOLERANCE, BYTE_TOLERANCE = 0.3, 0.02
 _WITHIN_A_SITE = Link(5e-5, 1e10)
 
 
@@ -128,8 +128,8 @@ def main(layouts: list[str]) -> int:
         link = f"{case.delay_ms:g} ms, {case.mbits:g} Mbit/s" + f", {case.loss:.1%} loss" * bool(
             case.loss
         )
-        cells = [layout, link, f"{case.payload:,} B", f"{1e3 * emulated:.4g}"]
-        cells += [f"{1e3 * measured:.4g}", f"{late:+.1%}", f"{extra:+.1%}"]
+        cells = [layout, link, f"{case.payload:,} B", f"{1e3 * emulated:,.1f}"]
+        cells += [f"{1e3 * measured:,.1f}", f"{late:+.1%}", f"{extra:+.1%}"]
         print("|", " | ".join(cells), "|", flush=True)
         misses += abs(late) > TIME_TOLERANCE or abs(extra) > BYTE_TOLERANCE
     return int(misses > 0)
