@@ -7,6 +7,7 @@ demo: .venv/installed
 	$(BIN)/gossipnet run scenarios/quickstart.toml
 
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q gossipnet  # Once, and not in each process that the tests start.
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed-lint

@@ -146,7 +146,9 @@ class Faulty(Algorithm):
         return State(x=x)
 
 
-@pytest.mark.parametrize(("runtime", "workers"), [("vector", None), ("actors", 3)])
+@pytest.mark.parametrize(
+    ("runtime", "workers"), [("vector", None), pytest.param("actors", 3, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(
     ("fault", "message"),
     [

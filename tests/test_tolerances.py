@@ -157,6 +157,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "setup"), [case for case in CASES if case not in REFUSED])
 def test_a_declared_condition_is_earned(name, setup):
     _, _, idle_rounds, shrink, *_, precision = SETUPS[setup]
