@@ -12,6 +12,7 @@ from pytest import approx
 
 import gossipnet
 from gossipnet import InputError, Scenario
+from gossipnet.report import canvas
 from gossipnet.study.inspection import inspect_scenario
 
 DUMBBELL = """source,target,latency_ms,bandwidth
@@ -201,6 +202,15 @@ def test_inspect_and_the_results_name_the_paths_and_the_bottleneck(study):
     crossing = results.links.query("source < 2 <= target")["network_bytes"].sum()
     assert load.loc[("left", "right"), ["pairs", "network_bytes"]].tolist() == [4, crossing]
     assert load["busy_percent"].idxmax() in [("left", "right"), ("right", "left")]
+
+
+@pytest.mark.parametrize(("sites", "drawn"), [(["a1", "b1", "b1"], True), (["a1", "a1"], False)])
+def test_the_report_draws_physical_links_if_any_was_used(study, monkeypatch, sites, drawn):
+    monkeypatch.setattr(canvas.Sheet, "encoded", lambda self, format: b"figure")
+    study["topology"]["sites"] = sites
+    results = gossipnet.run(study, "vector")
+    page = results.report().read_text()
+    assert ('id="link-load"' in page, 'id="busiest-links"' in page) == (drawn, drawn)
 
 
 def test_a_servers_own_rate_is_named_although_it_rests_half_of_the_time():

@@ -14,7 +14,7 @@ def busiest_links(results: Comparison) -> Drawing:
     loads = Loads(results)
     runs = [run for run in loads.runs if run.trial == 0][:_MOST_PANELS]
     each = [loads.of(run.run) for run in runs]
-    if all((load.pairs == 1).all() and set(load.kinds) == {"link"} for load in each):
+    if all((load.pairs == 1).all() and set(load.kinds) <= {"link"} for load in each):
         raise Omitted("No two pairs of agents shared a link, and no uplink or downlink is limited.")
     tops = [np.argsort(-load.busy_seconds, kind="stable")[:_BARS] for load in each]
     names = [
