@@ -19,7 +19,8 @@ class Distances:
     def __init__(self, n: int, senders: Array, receivers: Array, seconds: Array, mesh: bool):
         from scipy.sparse import csr_array
 
-        self._outward = csr_array((seconds, (senders, receivers)), shape=(n, n))
+        ends = senders.astype(np.int32), receivers.astype(np.int32)  # Older scipy takes no others.
+        self._outward = csr_array((seconds, ends), shape=(n, n))
         self._inward = self._outward.T.tocsr()
         self._mesh = mesh
 
