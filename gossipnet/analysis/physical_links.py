@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from gossipnet.agent import Array
 from gossipnet.analysis.comparison import Comparison
 from gossipnet.analysis.repricing import Replays
 from gossipnet.network.load import Load, load_of
@@ -16,12 +17,15 @@ class Loads:
         self._rows = self._links.groupby("run").indices
         self.runs = [run for run in comparison.records if run.run in self._rows]
         """Those that ended, and sent anything."""
-        self.seconds = comparison.metrics.groupby("run")["emulated_s"].max()
+        self._seconds = comparison.metrics.groupby("run")["emulated_s"].max()
 
     def of(self, run: str) -> Load:
         replay = self.replays.of(self._comparison.origins[run])
         links = {key: self._links[key].to_numpy()[self._rows[run]] for key in _COLUMNS}
         return load_of(replay.topology, replay.network, links)
+
+    def busy_percent(self, run: str, load: Load) -> Array:
+        return 100 * load.busy_seconds / (self._seconds[run] or 1)
 
 
 def physical_links(comparison: Comparison) -> pd.DataFrame:
@@ -37,7 +41,7 @@ def physical_links(comparison: Comparison) -> pd.DataFrame:
             "bandwidth_bps": load.rates,
             "pairs": load.pairs,
             "network_bytes": load.bytes,
-            "busy_percent": 100 * load.busy_seconds / (loads.seconds[run.run] or 1),
+            "busy_percent": loads.busy_percent(run.run, load),
         }
         parts.append(pd.DataFrame(columns | comparison.points[run.point] | {"run": run.run}))
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()

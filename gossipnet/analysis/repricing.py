@@ -133,9 +133,9 @@ class Replay:
         drawn = self.network.drawn | {key: ("choice", [value]) for key, value in values.items()}
         fixed = self.network.fixed | dict.fromkeys(values, _NO_LINKS)
         if wiring := wiring_of(self.network):
-            apart = wiring.senders != wiring.receivers
             links = {
-                key: np.where(apart, value, wiring.links[key]) for key, value in values.items()
+                key: np.where(wiring.is_link, value, wiring.links[key])
+                for key, value in values.items()
             }
             wiring = wiring._replace(links=wiring.links | links)
         return dataclasses.replace(self.network, drawn=drawn, fixed=fixed, wiring=wiring)

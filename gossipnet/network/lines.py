@@ -98,13 +98,11 @@ def pipe_rates(network: Network) -> Array:
     rates = [np.column_stack([network.agents["uplink"], network.agents["downlink"]]).ravel()]
     if wiring := wiring_of(network):
         rates.append(np.column_stack([wiring.nodes["uplink"], wiring.nodes["downlink"]]).ravel())
-        apart = wiring.senders != wiring.receivers
-        rates.append(wiring.links["bandwidth"][apart][np.argsort(_link_pipes(wiring)[apart])])
+        rates.append(wiring.links["bandwidth"][links_by_pipe(wiring)])
     return np.concatenate(rates)
 
 
-def link_ends(wiring: Wiring) -> tuple[Array, Array]:
-    """The nodes at the ends of each physical link's pipe, in the order of those pipes."""
-    apart = wiring.senders != wiring.receivers
-    order = np.argsort(_link_pipes(wiring)[apart])
-    return wiring.senders[apart][order], wiring.receivers[apart][order]
+def links_by_pipe(wiring: Wiring) -> Array:
+    """The physical links, in the order of their pipes."""
+    links = np.flatnonzero(wiring.is_link)
+    return links[np.argsort(_link_pipes(wiring)[links])]

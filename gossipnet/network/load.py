@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gossipnet.agent import Array
-from gossipnet.network.lines import link_ends, pipe_rates, pipes_of, wiring_of
+from gossipnet.network.lines import links_by_pipe, pipe_rates, pipes_of, wiring_of
 from gossipnet.network.meter import Columns
 from gossipnet.network.names import SERVER, link_key
 from gossipnet.network.paths import paths
@@ -53,10 +53,8 @@ def load_of(topology: Topology, network: Network, links: Columns) -> Load:
     nodes = topology.physical.names if wiring and topology.physical else []
     first_link = 2 * (len(agents) + len(nodes))
     used = np.flatnonzero(pairs)
-    access, used_links = (
-        used[(used < first_link) & np.isfinite(rates[used])],
-        used[used >= first_link],
-    )
+    access = used[(used < first_link) & np.isfinite(rates[used])]
+    used_links = used[used >= first_link]
     rows = []
     for pipe in access.tolist():
         owner, is_downlink = divmod(pipe, 2)
@@ -65,7 +63,8 @@ def load_of(topology: Topology, network: Network, links: Columns) -> Load:
         kind = "site " * is_site + ("downlink" if is_downlink else "uplink")
         rows.append((kind, "", name) if is_downlink else (kind, name, ""))
     if wiring:
-        ends = np.column_stack(link_ends(wiring))[used_links - first_link]
+        crossed = links_by_pipe(wiring)[used_links - first_link]
+        ends = np.column_stack([wiring.senders[crossed], wiring.receivers[crossed]])
         own = rates[used_links], carried[used_links], pairs[used_links]
     else:
         ends, nodes = np.column_stack([senders, receivers]), agents

@@ -58,10 +58,8 @@ def paths(wiring: Wiring, senders: Array, receivers: Array) -> Lists:
         links.append(hops)
     if len(pairs := np.flatnonzero(~is_direct & from_server)):
         # One search serves all clients if it starts at the server, on the network reversed.
-        opposite, ends = (
-            wiring.find(wiring.receivers, wiring.senders),
-            (targets[pairs], sources[pairs]),
-        )
+        opposite = wiring.find(wiring.receivers, wiring.senders)
+        ends = targets[pairs], sources[pairs]
         found, hops = _quickest(starts, wiring.senders, wiring.receivers, seconds[opposite], *ends)
         owners.append(pairs[found][::-1])
         links.append(opposite[hops][::-1])

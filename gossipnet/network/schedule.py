@@ -52,7 +52,8 @@ class Scheduler:
 
     def schedule(self, trace: Trace) -> Schedule:
         kinds, payloads = frames.kind_of(trace.signatures), self._payloads(trace.signatures)
-        if self.routes.faults.conditions() and frames.ALLREDUCE in kinds:
+        all_reduces = frames.ALLREDUCE in kinds
+        if all_reduces and self.routes.faults.conditions():
             self.notes["its all-reduces were spared by [faults], unlike other messages"] = None
         if self.routes.constant and kinds.max() <= frames.GOSSIP and trace.skipped is None:
             # END and GOSSIP have the numbers of CLOSE and NEIGHBORS, and of their two routes.
@@ -67,7 +68,7 @@ class Scheduler:
             self._packed.clear()
         filled = [messages for messages in packed if len(messages)]
         messages = filled[0] if len(filled) == 1 else np.concatenate(packed)
-        places = self.routes.ring.places if (kinds == frames.ALLREDUCE).any() else _NOTHING.senders
+        places = self.routes.ring.places if all_reduces else _NOTHING.senders
         return Schedule(steps, np.cumsum([0, *map(len, packed)]), messages, places)
 
     def _payloads(self, signatures: Array) -> Array:

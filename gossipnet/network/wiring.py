@@ -34,6 +34,11 @@ class Wiring(NamedTuple):
     def size(self) -> int:
         return int(self.receivers[-1]) + 1
 
+    @property
+    def is_link(self) -> Array:
+        """Which entries join two nodes, and are no loop."""
+        return self.senders != self.receivers
+
     def find(self, senders: Array, receivers: Array) -> Array:
         """The place of each link, or -1 where there is none."""
         keys, wanted = self.receivers * self.size + self.senders, receivers * self.size + senders

@@ -24,7 +24,7 @@ def busiest_links(results: Comparison) -> Drawing:
     titles = [results.name_of(run.point, run.algorithm) for run in runs]
     figure, panels = sheet(titles, 2 if margins[0] < 1.8 else 1, (1.8, 0.2 * _BARS), (), margins)
     for axes, run, load, top, own in zip(panels, runs, each, tops, names, strict=True):
-        percent = 100 * load.busy_seconds[top] / (loads.seconds[run.run] or 1)
+        percent = loads.busy_percent(run.run, load)[top]
         axes.barh(range(len(top)), percent, color="#0072B2")
         axes.set(xlim=(0, percent.max() or 1), ylim=(_BARS - 0.4, -0.6))
         axes.set_yticks(range(len(top)), own)

@@ -98,7 +98,7 @@ def _distinct_loads(results: Comparison) -> list[_Load]:
             continue
         links = pd.DataFrame(load.ends, columns=["source", "target"]).assign(
             network_bytes=load.bytes,
-            busy_percent=100 * load.busy_seconds / (loads.seconds[run.run] or 1),
+            busy_percent=loads.busy_percent(run.run, load),
         )[is_link]
         most = amount("bytes", float(links["network_bytes"].max()))
         title = f"{results.name_of(run.point, run.algorithm)}: up to {most} a link"

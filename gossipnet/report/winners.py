@@ -166,11 +166,11 @@ def _draw_map(axes: Axes, cells: pd.DataFrame) -> None:
 
 
 def _mark_network(axes: Axes, replay: Replay) -> None:
-    graph = replay.topology.backbone
-    links = link_key(graph.senders, graph.receivers, graph.n)[graph.is_link]
     if wiring := wiring_of(replay.network):
-        known = {key: v[wiring.senders != wiring.receivers] for key, v in wiring.links.items()}
+        known = {key: values[wiring.is_link] for key, values in wiring.links.items()}
     else:
+        graph = replay.topology.backbone
+        links = link_key(graph.senders, graph.receivers, graph.n)[graph.is_link]
         known = lines_of(replay.network, links).values
     values = [np.unique(known[key]) for key in ("latency", "bandwidth")]
     if all(len(value) == 1 and value[0] > 0 for value in values):
