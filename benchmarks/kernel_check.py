@@ -19,7 +19,8 @@ from benchmarks.testbed import CONTROL, Link, Testbed, data_address
 
 AGENTS = 4
 WARM_UP_ROUNDS = 3
-TIME_TOLERANCE, BYTE_TOLERANCE = 0.3, 0.02
+TIME_TOLERANCES = {"ring": 0.3, "uplinks": 0.3, "dumbbell": 0.15}
+BYTE_TOLERANCE = 0.02
 _WITHIN_A_SITE = Link(5e-5, 1e10)
 
 
@@ -131,7 +132,7 @@ def main(layouts: list[str]) -> int:
         cells = [layout, link, f"{case.payload:,} B", f"{1e3 * emulated:,.1f}"]
         cells += [f"{1e3 * measured:,.1f}", f"{late:+.1%}", f"{extra:+.1%}"]
         print("|", " | ".join(cells), "|", flush=True)
-        misses += abs(late) > TIME_TOLERANCE or abs(extra) > BYTE_TOLERANCE
+        misses += abs(late) > TIME_TOLERANCES[case.layout] or abs(extra) > BYTE_TOLERANCE
     return int(misses > 0)
 
 
