@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gossipnet.errors import InputError, unknown
-from gossipnet.topology import generators, random_graphs, spectrum
+from gossipnet.topology import base_graph, generators, random_graphs, spectrum
 from gossipnet.topology.gap import spectral_gap
 from gossipnet.topology.physical import per_link
 from gossipnet.topology.siting import lay_out_ring, physical_network
@@ -49,6 +49,8 @@ def build_topology(table: TopologyTable, *, seed: int, folder: Path) -> Topology
     with _blame(table.graph):
         if table.generator in FRESH:
             topology = _fresh(table, n, seed)
+        elif table.generator == "base":
+            topology = _base(n, **table.parameters("base", n))
         else:
             rng, sketches = np.random.default_rng([seed, 0]), []
             for place, member in enumerate(table.members):
@@ -56,7 +58,7 @@ def build_topology(table: TopologyTable, *, seed: int, folder: Path) -> Topology
                 sketches += [own] if own else _generate(member, n, table, rng)
             if table.generator in RINGS:
                 lay_out_ring(sketches[0], physical, table.order)
-            topology = _periodic(sketches, table)
+            topology = _periodic(sketches, table.weights)
     topology.physical = physical
     topology.notes += measured.notes if measured else []
     if one_each:
@@ -158,7 +160,7 @@ def _union(sketches: list[Sketch]) -> Sketch:
     return Sketch(sketches[0].n, senders, receivers, directed, names)
 
 
-def _periodic(sketches: list[Sketch], table: TopologyTable) -> Topology:
+def _periodic(sketches: list[Sketch], rule: str) -> Topology:
     union, static = _union(sketches), len(sketches) == 1
     if (node := spectrum.stranded_node(union)) is not None:
         raise InputError(
@@ -167,7 +169,6 @@ def _periodic(sketches: list[Sketch], table: TopologyTable) -> Topology:
             "largest_component = true keeps only the largest connected part"
         )
     notes = list(dict.fromkeys(note for sketch in sketches for note in sketch.notes))
-    rule = table.weights
     if union.directed and rule not in ("given", "in-degree"):
         rule = "in-degree"
         notes.append("the graph is directed, so its weights are 1/(in-degree + 1)")
@@ -213,6 +214,18 @@ def _smallest_eigenvalue(w: Any) -> float:
     if w.shape[0] > spectrum.DENSE_AGENTS:
         return spectrum.smallest_eigenvalue_bound(w.diagonal())
     return spectrum.symmetric_spectrum(w)[1]
+
+
+def _base(n: int, degree: int) -> Topology:
+    topology = _periodic(base_graph.base_graph(n, degree), "given")
+    # The general bound for large graphs is negative for cliques, and would refuse sound methods.
+    topology.smallest_eigenvalue = min(map(base_graph.smallest_eigenvalue, topology.period))
+    if topology.changing:
+        topology.notes.append(
+            f"the graph averages exactly in {len(topology.period)} rounds of degree at most "
+            f"{degree}; its spectral gap is that of a mean round, and does not show this"
+        )
+    return topology
 
 
 def _fresh(table: TopologyTable, n: int, seed: int) -> Topology:

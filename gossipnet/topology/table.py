@@ -26,6 +26,7 @@ GENERATORS: dict[str, tuple[str, ...]] = {
     "directed-ring": (),
     "exponential": (),
     "one-peer-exponential": (),
+    "base": ("degree",),
     "random-matching": (),
     "changing-regular": ("degree",),
 }
@@ -106,7 +107,12 @@ class TopologyTable(Table):
             if value is not None and key not in used:
                 raise ValueError(f"{key} has no effect on graph {_describe(self.graph)!r}")
         generated = [member for member in self.members if is_generator(member)]
-        if generated and self.weights == "given":
+        if "base" in generated:
+            if isinstance(self.graph, list):
+                raise ValueError("graph 'base' has its own weights, so it cannot be in a sequence")
+            if self.chose_weights and self.weights != "given":
+                raise ValueError("graph 'base' has its own weights: leave out weights")
+        elif generated and self.weights == "given":
             raise ValueError(f'weights = "given" needs a file or a matrix, not {generated[0]!r}')
         if self.generator in DIRECTED and self.chose_weights and self.weights != "in-degree":
             raise ValueError(f'graph {self.graph!r} is directed: its weights are "in-degree"')
@@ -136,7 +142,7 @@ class TopologyTable(Table):
         density = 2 * math.log(max(n, 2)) / n
         defaults = {
             "rows": next(rows for rows in range(math.isqrt(n), 0, -1) if n % rows == 0),
-            "degree": min(4, max(n - 1, 1)),
+            "degree": 1 if generator == "base" else min(4, max(n - 1, 1)),
             "probability": 0.1 if generator == "small-world" else min(1.0, density),
             "radius": math.sqrt(density / 2),
         }
@@ -152,6 +158,8 @@ class TopologyTable(Table):
             settings |= self.parameters(self.generator, n)
         if self.generator in DIRECTED:
             settings["weights"] = "in-degree"
+        if self.generator == "base":
+            settings["weights"] = "given"
         return settings
 
 
