@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from gossipnet.limits import MAX_BATCH
+from gossipnet.optimizer import Optimizer
 from gossipnet.tables import Table
 
 Array = NDArray[Any]
 BatchSize = Annotated[int, Field(gt=0, le=MAX_BATCH)] | Literal["full"]
 Sizes = int | Literal["full"] | Array
+Shapes = Sequence[Sequence[int]]
+OtherArrays = Literal["pieces", "statistics"] | None
 
 
 class State(SimpleNamespace):
@@ -81,6 +84,8 @@ class Agent(Protocol):
     """0 in `start`, then 1, 2, ... in `step`."""
     x0: Array
     """The common starting point, shape (k, d)."""
+    shapes: Shapes
+    """The tensors that a model is made of, in their order in x."""
     lam: float
     """|W - 11'/n|: the spectral gap is 1 - lam."""
     batch_sizes: Array
@@ -113,7 +118,13 @@ class Agent(Protocol):
     def descend(
         self, x: Array, step_size: float, steps: int, correction: Array | None = None
     ) -> Array:
-        """`steps` times x <- x - step_size * (gradient(x) + correction), in one fast call."""
+        """`steps` times x <- x - step_size * (gradient(x) + correction), in one fast call.
+
+        If the algorithm has an `optimizer`, that makes the steps, at the rate `step_size`.
+        """
+
+    def apply(self, x: Array, gradient: Array, step_size: float) -> Array:
+        """One such step along a gradient that is already known."""
 
     def compress(self, value: Array) -> Compressed:
         """Encode with the algorithm's codec. Pass the result to `mix` to send just those bytes."""
@@ -132,8 +143,12 @@ class Agent(Protocol):
         is not sent or does not arrive reads as zeros. Needs k = 1 and an undirected graph.
         """
 
-    async def allreduce(self, *values: Array) -> Any:
-        """2(n - 1) phases around a ring: the mean of each value, the same bits for all agents."""
+    async def allreduce(self, *values: Array | Compressed, start: int = 0) -> Any:
+        """Around a ring: the mean of each value, the same bits for all agents.
+
+        What a compressing codec loses of a plain array joins the next round's. If the values are
+        pieces of the model, `start` is their first column, so that a codec knows their tensors.
+        """
 
     async def overlap(self, sending: Coroutine[Any, Any, Any]) -> Awaitable[Any]:
         """Begin `sending`, such as `agent.mix(x)`, and go on computing. Await this for its result.
@@ -223,6 +238,10 @@ class Algorithm(Table):
     needs_tree: ClassVar[bool] = False
     needs_everyone: ClassVar[bool] = False
     """True if it takes a graph that changes, but no faults."""
+    in_random_pairs: ClassVar[bool] = False
+    """True if `mix` ignores the graph, and takes the means of pairs that are drawn each round."""
+    other_arrays: ClassVar[OtherArrays] = None
+    """For network.parameters: whether what it sends beside whole models grows with the model."""
     tunable: ClassVar[tuple[str, ...]] = ("step_size", "batch_size", "local_steps", "gossip_rounds")
     """The fields that `tune` moves. A subclass's are added to those of its bases."""
     saved_arrays: ClassVar[tuple[str, ...]] = ("x_sampled",)
@@ -271,6 +290,11 @@ class Algorithm(Table):
             return value if isinstance(value, int) else 1
 
         return Workload(self.batch_size, count("local_steps"), count("gossip_rounds"))
+
+    def local_optimizer(self) -> Optimizer | None:
+        """What `descend` and `apply` step with: the field `optimizer`, if it is of that type."""
+        optimizer = getattr(self, "optimizer", None)
+        return optimizer if isinstance(optimizer, Optimizer) and optimizer.name != "none" else None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.__private_attributes__:

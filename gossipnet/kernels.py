@@ -61,3 +61,9 @@ def cached_njit(**options: Any) -> Callable[[Any], Any]:
         return kernel
 
     return decorate
+
+
+def read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view

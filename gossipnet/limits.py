@@ -28,6 +28,8 @@ ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_
 """The environment of processes that share the cores among themselves."""
 ARRAYS_PER_AGENT = 12
 """Model-sized arrays held at once by a typical method, with its messages and a checkpoint."""
+ARRAYS_PER_LARGE_AGENT = 4
+"""The same where checkpoints go straight to the disk: x, Adam's two moments and a message."""
 GATHERED_PER_AGENT = 4
 """Those that a coordinator needs to evaluate and checkpoint an agent that lives elsewhere."""
 
@@ -96,11 +98,15 @@ def require_memory(needed: float, purpose: str) -> None:
         )
 
 
-def require_agent_memory(agents: int, model: Any, data_bytes: int = 0) -> None:
-    """Refuse to hold this many agents here, each with a model like the array `model`."""
-    needed = ARRAYS_PER_AGENT * agents * model.nbytes + data_bytes
-    purpose = f"running {agents:,} agents with {model.size:,} parameters on {platform.node()}"
-    require_memory(needed, purpose)
+def agent_memory(agents: int, problem: Any) -> int:
+    arrays = ARRAYS_PER_LARGE_AGENT if problem.is_large else ARRAYS_PER_AGENT
+    return arrays * agents * problem.x0.nbytes
+
+
+def require_agent_memory(agents: int, problem: Any, data_bytes: int = 0) -> None:
+    """Refuse to hold this many agents of a `Problem` here."""
+    purpose = f"running {agents:,} agents with {problem.x0.size:,} parameters on {platform.node()}"
+    require_memory(agent_memory(agents, problem) + data_bytes, purpose)
 
 
 def fitting_in_memory(each: float) -> int:

@@ -1,9 +1,11 @@
 """Plain data with numpy arrays as msgpack, for control messages and stored files. No pickle."""
 
+import contextlib
 import mmap
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgpack
 import numpy as np
@@ -90,11 +92,17 @@ def loads(block: Any) -> Any:
 
 
 def write_atomically(path: Path, content: Any, durable: bool = True) -> None:
+    with replacing(path, durable) as file:
+        file.writelines(content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, durable: bool) -> Iterator[IO[bytes]]:
     """Readers see the old file or the whole new one, whenever the writer is killed."""
     partial = path.with_name(path.name + ".partial")
     try:
         with partial.open("wb") as file:
-            file.writelines(content)
+            yield file
             file.flush()
             if durable:
                 os.fsync(file.fileno())

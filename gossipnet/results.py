@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gossipnet.agent import Array
 from gossipnet.errors import InputError, unknown
-from gossipnet.store.checkpoints import state_of
+from gossipnet.store.checkpoints import mean_model, state_of
 from gossipnet.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -107,6 +107,22 @@ class Results:
         """Each algorithm's final models in the first trial, shape (n, d). See also `state`."""
         firsts = [run for run in self.stored.header.runs if run.trial == run.point == 0]
         return {run.algorithm: self.stored.models(run.run) for run in firsts if run.finished}
+
+    def module(self, algorithm: str, trial: int = 0, point: int = 0, *, model: Any = None) -> Any:
+        """A torch module with the mean model's weights and buffers, on the CPU and in `eval()`.
+
+        It is made as the run made it, which runs the file that the scenario named. Where that
+        code is not at hand, `model` is a module to copy, or a class or function that makes one.
+        """
+        id, record = self.run_id(algorithm, trial, point), self.stored.header.points[point]
+        if "module" not in record.facts and "problem.flat" not in self.stored.header.defaults:
+            raise InputError('these results are not of problem.loss = "torch"; see `models`')
+        if not self.stored.has_checkpoint(id):
+            raise InputError(f"{algorithm} has no checkpoint: it had not begun, or only just")
+        from gossipnet.problems.neural.export import trained_module
+
+        saved = self.stored.checkpoint(id)
+        return trained_module(record.facts.get("module"), mean_model(saved), model)
 
     def _answer(
         self, target: float | None, metric: str | None, network: Mapping[str, Any] | None = None

@@ -52,7 +52,8 @@ def chosen_keys(table: BaseModel, prefix: str = "") -> set[str]:
     """The dotted keys that were given, with other values than their defaults."""
     keys = set()
     for name in table.model_fields_set:
-        value, default = getattr(table, name), type(table).model_fields[name].default
+        value, field = getattr(table, name), type(table).model_fields.get(name)
+        default = field and field.default
         if isinstance(value, BaseModel):
             inner = chosen_keys(value, f"{prefix}{name}.")
             keys |= inner | ({prefix + name} if inner else set())

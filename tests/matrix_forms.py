@@ -382,6 +382,36 @@ def centralized_sgd(w, T):
     return w.zero + x
 
 
+@form("diloco", local_steps=Q, outer_step_size=S, outer_momentum=BETA, optimizer="none")
+def diloco(w, T):
+    theta, m = np.zeros(D), np.zeros(D)
+    for _ in w.rounds(T):
+        delta = theta - local(w, w.zero + theta).mean(axis=0)
+        m = BETA * m + delta
+        theta = theta - S * (delta + BETA * m)
+    return w.zero + theta
+
+
+@form("noloco", local_steps=Q, outer_step_size=S, outer_momentum=BETA, optimizer="none")
+def noloco(w, T):
+    """As its authors write it, with the mean move and the pull apart."""
+    theta = M = w.zero
+    for t in w.rounds(T):
+        pairs = w.pairs(t)
+        M = BETA * M + S * pairs @ (local(w, theta) - theta) + S * (pairs @ theta - theta)
+        theta = theta + M
+    return theta
+
+
+@form("dadam", optimizer="none", overlap=False)
+def dadam(w, T):
+    """test_torch_methods.py has it with Adam."""
+    X = w.zero
+    for _ in w.rounds(T):
+        X = w.W @ X - A * w.G(X)
+    return X
+
+
 @form("fedavg", local_steps=Q, outer_step_size=S)
 def fedavg(w, T):
     x = np.zeros(D)

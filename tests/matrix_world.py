@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
 
 import gossipnet
 from gossipnet import draws
+from gossipnet.topology import TopologyTable, build_topology
 
 N, D, ROWS, SEED, L2 = 6, 4, 12, 3, 0.3
 SIGMAS = [0.1, 0.2, 0.4, 0.8, 1.6, 3.2]
@@ -40,6 +42,18 @@ def run(algorithms, rounds, graph=GRAPH, noise=SIGMAS, runtime="vector", **chang
     for key, value in changes.items():
         scenario[key] = scenario.get(key, {}) | value if isinstance(value, dict) else value
     return gossipnet.run(scenario, runtime=runtime, out=None)
+
+
+def pair_means(n, seed, round):
+    """The matrix that gives each agent the mean of its pair in a round of NoLoCo."""
+    ring = build_topology(TopologyTable.parse({"agents": n}), seed=seed, folder=Path())
+    linked = (
+        ring.in_random_pairs(draws.stream(seed, 0, "pairs")).graph(round).matrix().toarray() > 0
+    )
+    assert (
+        (linked == linked.T).all() and linked.sum() == n + n // 2 * 2 and linked.sum(1).max() == 2
+    )
+    return linked / linked.sum(1, keepdims=True)
 
 
 def top_two(M):
@@ -76,6 +90,9 @@ class World:
     def coin(self):
         stream, counter = self._next("common")
         return draws.uniform(stream, [0], counter)[0, 0]
+
+    def pairs(self, round):
+        return pair_means(N, SEED, round)
 
     def own_coins(self):
         stream, counter = self._next("own")

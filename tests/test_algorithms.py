@@ -54,11 +54,14 @@ TRAFFIC = {
     "push-pull": (1, 2 * VECTOR),
     "relaysum": (1, VECTOR + 8),
     "allreduce-sgd": (2 * (N - 1), Fraction(VECTOR, N)),
+    "diloco": (2 * (N - 1), Fraction(VECTOR, N)),
+    "noloco": (1, VECTOR),
+    "dadam": (1, VECTOR),
     "centralized-sgd": (2, VECTOR),
     "fedavg": (2, VECTOR),
     "scaffold": (2, 2 * VECTOR),
 }
-ONE_EACH = ("allreduce-sgd", "centralized-sgd", "fedavg", "scaffold")
+ONE_EACH = ("allreduce-sgd", "diloco", "noloco", "centralized-sgd", "fedavg", "scaffold")
 OWN_GRAPHS = {"relaysum": TREE, "sgp": DIGRAPH, "push-diging": DIGRAPH, "push-pull": DIGRAPH}
 
 
@@ -114,6 +117,8 @@ def test_single_precision_stays_single(name):
 
 def test_every_method_runs_on_its_defaults():
     defaults = {name: {} if name == "gossip" else {"step_size": 0.005} for name in METHODS}
+    for name in ("diloco", "noloco", "dadam"):  # Theirs need torch.
+        defaults[name]["optimizer"] = "none"
     losses = run(defaults, 10, TREE, noise=0.0).metrics.pivot(
         index="algorithm", columns="round", values="loss"
     )

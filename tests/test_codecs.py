@@ -7,7 +7,18 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from gossipnet.errors import InputError
-from gossipnet.network.codecs import CODECS, Float16, Float32, Quantize, RandomK, Sign, TopK
+from gossipnet.network.codecs import (
+    CODECS,
+    BFloat16,
+    Float16,
+    Float32,
+    PowerSGD,
+    Quantize,
+    RandomK,
+    Sign,
+    TopK,
+    tensors_within,
+)
 
 ALL = [
     *(codec() for codec in CODECS.values()),
@@ -46,9 +57,8 @@ def test_any_numbers_travel_in_the_stated_bytes_and_rows_are_independent(codec, 
     decoded = codec.decode(encoded, width, dtype)
     assert decoded.dtype == dtype and decoded.shape == values.shape
 
-    own_draws = draws(values)(width)
     for row in range(count):
-        alone = codec.encode(values[[row]], lambda _, row=row: own_draws[[row]])
+        alone = codec.encode(values[[row]], lambda many, row=row: draws(values)(many)[[row]])
         unaligned = np.frombuffer(b"?" + alone.tobytes(), np.uint8, offset=1)[None]
         np.testing.assert_array_equal(codec.decode(unaligned, width, dtype)[0], decoded[row])
 
@@ -180,3 +190,32 @@ def test_quantize_contracts_even_where_its_unbiased_form_expands(bits):
 def test_bad_parameters_are_refused(codec, table, message):
     with pytest.raises(InputError, match=message):
         codec.parse(table, "codec")
+
+
+def test_bfloat16_rounds_to_the_nearest_even_of_eight_bits():
+    values = np.array([[1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20, -1e38, np.inf, np.nan]])
+    found = BFloat16().decode(BFloat16().encode(values, None), 6, np.float64)[0]
+    assert found[:3].tolist() == [1, 1 + 2**-6, 1 + 2**-7]
+    assert found[3] == pytest.approx(-1e38, rel=2**-8) and np.isinf(found[4]) and np.isnan(found[5])
+
+
+def test_per_tensor_keeps_the_largest_of_each_tensor():
+    values = np.array([[9.0, 8, 7, 6, 0.1, -0.2]])
+    codec = TopK(ratio=0.5, per_tensor=True).for_tensors([(2, 2), (2,)])
+    encoded = codec.encode(values, None)
+    assert encoded.shape == (1, 3 * 9)
+    assert codec.decode(encoded, 6, np.float64).tolist() == [[9, 8, 0, 0, 0, -0.2]]
+
+
+def test_powersgd_sends_a_matrix_of_its_rank_exactly_and_vectors_whole():
+    rng = np.random.default_rng(0)
+    values = np.append(rng.normal(size=(20, 2)) @ rng.normal(size=(2, 30)), [1, 2, 3])[None]
+    codec = PowerSGD(rank=2).for_tensors([(20, 5, 6), (3,)])
+    encoded = codec.encode(values, draws(values))
+    assert encoded.shape == (1, 8 * (2 * 50 + 3))
+    np.testing.assert_allclose(codec.decode(encoded, 603, np.float64), values, atol=1e-10)
+
+
+def test_a_piece_of_a_model_has_the_tensors_that_lie_in_it():
+    assert tensors_within([(2, 3), (4,), (5, 1)], 6, 9) == [(4,), (5, 1)]
+    assert tensors_within([(2, 3), (4,), (5, 1)], 1, 8) == []

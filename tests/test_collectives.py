@@ -3,11 +3,15 @@
 import numpy as np
 import pytest
 import small
+from matrix_forms import BETA, SETTINGS, A, S
+from matrix_world import D, N, World, run, top_two
 from pytest import approx
 
 import gossipnet
 from gossipnet import Algorithm, InputError, RunError, State
-from gossipnet.testing import assert_same
+from gossipnet.algorithms.diloco import fragments_of
+from gossipnet.runtime import ring, vector
+from gossipnet.testing import assert_same, check_algorithm
 
 LINE = {"transport": "ideal", "latency": "1s", "bandwidth": "unlimited", "compute": "1s"}
 
@@ -100,16 +104,23 @@ def test_runtimes_and_repricing_agree():
     methods = [Reduce(), {"name": Reduce, "label": "narrow", "codec": "float16"}, TellOne()]
     methods += [{"name": TellOne, "label": "told narrowly", "codec": "float32"}]
     methods += [Overlapping(collective="allreduce")]
+    methods += [RobustReduce(codec="quantize"), {"name": Reduce, "label": "b", "codec": "bfloat16"}]
     world = {
         "topology": {"graph": "ring", "sites": list("abcabca")},
         "network": {"profile": "mobile"},
     }
-    vector = small.run(*methods, **world)
+    alone = small.run(*methods, **world)
     actors = small.run(*methods, runtime="actors", workers=3, **world)
-    assert_same(vector, actors)
-    for label, name in [("Reduce", "mean"), ("narrow", "mean"), ("TellOne", "heard")]:
-        assert np.array_equal(vector.state(label)[name], actors.state(label)[name])
-    assert actors.reprice({})["emulated_s"].tolist() == vector.metrics["emulated_s"].tolist()
+    assert_same(alone, actors)
+    for label, name in [
+        ("Reduce", "mean"),
+        ("narrow", "mean"),
+        ("b", "mean"),
+        ("RobustReduce", "mean"),
+        ("TellOne", "heard"),
+    ]:
+        assert np.array_equal(alone.state(label)[name], actors.state(label)[name])
+    assert actors.reprice({})["emulated_s"].tolist() == alone.metrics["emulated_s"].tolist()
 
 
 @pytest.mark.parametrize("runtime", ["vector", "actors"])
@@ -153,3 +164,85 @@ def test_misuse_is_named():
         small.run({"name": "allreduce-sgd", "step_size": 0.1}, faults={"outage": 0.1})
     with pytest.raises(InputError, match=r"cannot overlap under faults\.deadline"):
         small.run({"name": "dsgd", "step_size": 0.1, "overlap": True}, faults={"deadline": "1s"})
+
+
+TOP_TWO = {"codec": {"name": "top-k", "count": 2}}
+
+
+@pytest.mark.parametrize("runtime", ["vector", "actors"])
+def test_compressed_collectives_feed_their_errors_back(runtime):
+    names = ("allreduce-sgd", "centralized-sgd")
+    results = run({name: SETTINGS[name] | TOP_TWO for name in names}, 9, runtime=runtime)
+    w = World()
+    x, lost = np.zeros(D), w.zero
+    for _ in w.rounds(9):
+        wanted = w.G(w.zero + x) + lost
+        lost = wanted - top_two(wanted)
+        x = x - A * top_two(wanted).mean(0)
+    spent = results.rounds.groupby("algorithm")["payload_bytes"].last()
+    assert spent.tolist() == [N * (N - 1) * 18, N * (8 * D + 18)]
+    for name in names:
+        assert results.models[name] == approx(w.zero + x, abs=1e-12)
+
+
+def test_an_all_gather_takes_half_the_turns_of_an_all_reduce():
+    method = {"name": "allreduce-sgd", "step_size": 0.1} | TOP_TWO
+    assert small.run(method, network=LINE).rounds["emulated_s"].iloc[-1] == 1 + 6
+
+
+@pytest.mark.parametrize("runtime", ["vector", "actors"])
+def test_streaming_diloco_follows_its_schedule(runtime):
+    own = {"local_steps": 7, "fragments": 2, "overlap_steps": 2, "local_share": 0.25}
+    table = SETTINGS["diloco"] | own
+    results = run({"diloco": table}, 4, runtime=runtime, network=LINE)
+    w = World()
+    X, theta, m = w.zero.copy(), np.zeros(D), np.zeros(D)
+    for _ in w.rounds(4):
+        for step in range(1, 8):
+            X = X - A * w.G(X)
+            part = slice(0, 2) if step <= 3 else slice(2, 4)
+            if step in (1, 5):
+                delta = theta[part] - X[:, part].mean(0)
+            if step in (3, 7):
+                m[part] = BETA * m[part] + delta
+                theta[part] -= S * (delta + BETA * m[part])
+                X[:, part] = 0.25 * X[:, part] + 0.75 * theta[part]
+    assert results.models["diloco"] == approx(X, abs=1e-12)
+    # Seven steps of 2 s. Twice, two of them hide 4 s of an all-reduce's 10.
+    assert results.rounds["emulated_s"].iloc[-1] == 14 + 2 * 6
+
+
+def test_fragments_are_whole_tensors_where_there_are_enough():
+    shapes = [(10, 10), (10,), (3, 10), (3,)]
+    assert [part.stop for part in fragments_of(shapes, 2)] == [100, 143]
+    assert [part.stop for part in fragments_of(shapes, 4)] == [100, 110, 140, 143]
+    assert [part.stop for part in fragments_of([(10,)], 3)] == [3, 6, 10]
+
+
+@pytest.mark.slow
+def test_what_codecs_carry_over_survives_faults_and_resuming():
+    fedavg = {"name": "fedavg", "step_size": 0.05, "codec": "sign"}
+    check_algorithm(fedavg, faults={"participation": 0.6})
+    check_algorithm(SETTINGS["diloco"] | {"name": "diloco", "fragments": 3, "codec": "quantize"})
+    check_algorithm(SETTINGS["noloco"] | {"name": "noloco"}, faults={"outage": 0.3})
+
+
+class Scribbles(Algorithm):
+    async def step(self, agent, state):
+        own = agent.normal(state.x.shape[1])
+        mixed = await agent.mix(own)
+        own[:] = np.nan
+        return State(x=mixed + await agent.allreduce(mixed))
+
+
+@pytest.mark.slow
+def test_wide_messages_give_the_bits_of_narrow_ones(monkeypatch):
+    methods = [Scribbles(), *({"name": name} | SETTINGS[name] for name in ("lmt", "sgp", "dsmt"))]
+    tables = small.tables(*methods, data={"source": "synthetic", "rows": 21, "features": 20_000})
+    tables |= {"problem": {"reference": False}, "faults": {"drop": 0.2}, "allow_unsupported": True}
+    on_sockets = gossipnet.run(tables, "actors", workers=2)
+    monkeypatch.setattr(vector, "BLOCK_BYTES", 400_000)
+    assert_same(on_sockets, gossipnet.run(tables, "vector"))
+    monkeypatch.setattr(vector, "WIDE_BYTES", 2**40)
+    monkeypatch.setattr(ring, "_WIDE_CHUNK", 2**40)
+    assert_same(on_sockets, gossipnet.run(tables, "vector"))

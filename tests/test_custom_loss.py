@@ -50,7 +50,7 @@ class Softmax(Loss):
 def spec_of(form=np.asarray, width=16, **table):
     """Three unequal shards of random rows, and test rows."""
 
-    def load(task):
+    def load(task, data):
         rng = np.random.default_rng(0)
         rows = rng.normal(size=(60, width)) * (rng.random((60, width)) < 0.6)
         classes = [-1, 1] if task == "binary" else [0, 1, 2]
@@ -64,7 +64,7 @@ def spec_of(form=np.asarray, width=16, **table):
             classes=classes,
         )
 
-    return specify(ProblemTable.parse(table, "problem"), 3, Path(), load)
+    return specify(ProblemTable.parse(table, "problem"), None, 3, Path(), load)
 
 
 def assert_same_problem(own, built_in, **tolerance):

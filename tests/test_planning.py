@@ -16,6 +16,9 @@ METHODS = [
     {"name": "allreduce-sgd", "step_size": 0.1, "codec": "float32"},
     {"name": "choco-sgd", "step_size": 0.1},
     {"name": "beer", "step_size": 0.1, "codec": "sign"},
+    {"name": "fedavg", "step_size": 0.01, "codec": "top-k"},
+    {"name": "diloco", "step_size": 0.01, "codec": "quantize", "optimizer": "none"},
+    {"name": "noloco", "step_size": 0.01, "codec": "bfloat16", "optimizer": "none"},
 ]
 PRICED = ["payload_bytes", "wire_bytes", "network_bytes", "emulated_s"]
 WAN = {"profile": "wan", "uplink": "50Mbit/s"}
@@ -55,21 +58,21 @@ def test_a_sparse_codec_is_priced_at_the_share_that_it_really_sent(codec):
 
 
 class SendsAPiece(gossipnet.Algorithm):
-    numbers: int
-
     async def step(self, agent, state):
-        await agent.mix(state.x[:, : self.numbers])
+        await agent.mix(state.x[:, :4])
         return state
 
 
-@pytest.mark.parametrize(
-    ("numbers", "payload", "note"), [(4, 32, "taken for scalars"), (16, 2000, "in proportion")]
-)
-def test_a_guess_at_what_a_message_holds_is_noted(numbers, payload, note):
-    planned = run(64, SendsAPiece(numbers=numbers), parameters=1000)
-    assert planned.rounds["payload_bytes"].iloc[-1] == 14 * payload
-    repriced = run(64, SendsAPiece(numbers=numbers)).reprice({"parameters": 1000})
-    assert note in " ".join(planned.notes) and note in " ".join(repriced.attrs["notes"])
+@pytest.mark.parametrize(("declared", "payload"), [("statistics", 32), ("pieces", 500)])
+def test_what_a_short_message_holds_is_declared_and_never_guessed(declared, payload):
+    method = type("Declared", (SendsAPiece,), {"other_arrays": declared, "__module__": __name__})
+    assert run(64, method(), parameters=1000).rounds["payload_bytes"].iloc[-1] == 14 * payload
+    repriced = run(64, method()).reprice({"parameters": 1000})
+    assert repriced["payload_bytes"].iloc[-1] == 3 * 14 * payload
+    with pytest.raises(gossipnet.InputError, match="other_arrays"):
+        run(64, SendsAPiece(), parameters=1000)
+    with pytest.raises(gossipnet.InputError, match="other_arrays"):
+        run(64, SendsAPiece()).reprice({"parameters": 1000})
 
 
 def test_only_what_leaves_a_site_costs_money():

@@ -1,20 +1,42 @@
+"""Modules and criteria as people write them, and what is counted and scored of them."""
+
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from test_custom_loss import assert_same_problem, spec_of
+import small
+from numpy.testing import assert_allclose
+from pytest import approx
+from torch_world import (
+    ResNet,
+    assert_same_module,
+    batch,
+    flat,
+    labelled,
+    made,
+    mlp,
+    nn,
+    run,
+    scenario,
+    tokens,
+    torch,
+)
 
 import gossipnet
+from gossipnet import InputError, Scenario
 from gossipnet.agent import Sample
-from gossipnet.errors import InputError
-from gossipnet.problems import build_problem
+from gossipnet.study.inspection import inspect_scenario
+from gossipnet.study.plan import make_plan
 
-torch = pytest.importorskip("torch")
-nn = torch.nn
+F = nn.functional
+ROWS = labelled(20)
+X, Y = ROWS
 
 
-def network(**table):
-    return build_problem(spec_of(loss="torch", **table))
+def network(model="mlp", source=ROWS, **table):
+    plan = make_plan(Scenario(**scenario(model, source, agents=3, problem=table)))
+    return plan.points[0].world.objective.problem
 
 
 def sampled(problem, counter=0, size=8):
@@ -30,30 +52,62 @@ def linear(features, outputs):
     return nn.Linear(features, outputs, bias=False)
 
 
+def zeros(features, outputs):
+    module = linear(features, outputs)
+    nn.init.zeros_(module.weight)
+    return module
+
+
 def half_square(outputs, labels):
     return ((outputs - labels) ** 2).mean() / 2
 
 
+@pytest.mark.parametrize("traced", [True, False])
 @pytest.mark.parametrize(
     ("name", "table"),
     [("softmax", {}), ("least-squares", {"criterion": half_square, "regression": True})],
 )
-def test_a_linear_module_equals_the_built_in_loss(name, table):
-    common = {"l2": 0.3, "noise": 1.0}
-    built_in = build_problem(spec_of(loss=name, dtype="float32", **common))
-    assert_same_problem(network(model=linear, **table, **common), built_in, atol=2e-5, rtol=1e-5)
+def test_a_linear_module_equals_the_built_in_loss(name, table, traced):
+    methods = [{"name": m, "step_size": 0.02, "batch_size": 3} for m in ("dsgd", "lmt", "d-nss")]
+    methods += [{"name": "dsgt", "step_size": 0.02, "batch_size": "full"}]
+    common = {"l2": 0.3, "noise": 1.0, "weighting": "rows"}
+    data = {"source": (X.numpy(), Y.numpy()), "test_fraction": 0.2}
+    world = {"data": data, "metric": "agent_loss", "topology": {"agents": 3}}
+    built_in = small.run(*methods, problem={"loss": name} | common, **world)
+    own = {"loss": "torch", "model": zeros, "traced": traced} | table | common
+    found = small.run(*methods, problem=own, **world)
+    for label, models in built_in.models.items():
+        assert_allclose(found.models[label], models, atol=1e-5)
+    for column in ["loss", "grad_norm_sq", "consensus_error", "agent_loss", "test_loss", "samples"]:
+        assert_allclose(found.metrics[column], built_in.metrics[column], rtol=1e-3, atol=1e-9)
+
+
+class Defaults(nn.Sequential):
+    def __init__(self, hidden=7, depth=2):
+        super().__init__(nn.Linear(20, hidden), nn.Linear(hidden, depth + 1))
+
+
+class Sized(nn.Sequential):
+    def __init__(self, num_classes, in_dim, hidden=5):
+        super().__init__(nn.Linear(in_dim, hidden), nn.Linear(hidden, num_classes))
 
 
 @pytest.mark.parametrize(
     ("table", "size"),
     [
-        ({}, 17 * 64 + 65 * 3),
-        ({"hidden": [5, 4]}, 17 * 5 + 6 * 4 + 5 * 3),
-        ({"hidden": 5, "criterion": "mse"}, 17 * 5 + 6),
-        ({"model": "cnn"}, 10 * 8 + 73 * 16 + 17 * 3),
-        ({"model": "cnn", "width": 75, "hidden": 2}, 28 * 2 + 19 * 3),
-        ({"model": "cnn", "shape": [2, 1, 8], "hidden": 2}, 19 * 2 + 9 * 3),
-        ({"model": lambda: nn.LazyLinear(3), "criterion": nn.MultiMarginLoss}, 17 * 3),
+        ({}, 21 * 64 + 65 * 3),
+        ({"hidden": [5, 4]}, 21 * 5 + 6 * 4 + 5 * 3),
+        ({"hidden": 5, "criterion": "mse"}, 21 * 5 + 6),
+        ({"model": "cnn", "source": labelled(16)}, 10 * 8 + 73 * 16 + 17 * 3),
+        ({"model": "cnn", "source": labelled(75), "hidden": 2}, 28 * 2 + 19 * 3),
+        ({"model": "cnn", "source": labelled(2, 1, 8), "hidden": 2}, 19 * 2 + 9 * 3),
+        ({"model": "cnn", "shape": [2, 1, 10], "hidden": 2}, 19 * 2 + 11 * 3),
+        ({"model": lambda: nn.LazyLinear(3), "criterion": nn.MultiMarginLoss}, 21 * 3),
+        ({"model": Defaults}, 21 * 7 + 8 * 3),
+        ({"model": Defaults, "arguments": {"hidden": 2}}, 21 * 2 + 3 * 3),
+        ({"model": Sized}, 21 * 5 + 6 * 3),
+        ({"model": lambda a, b: linear(a, b)}, 60),
+        ({"model": lambda outputs=9, features=9: linear(features, outputs)}, 60),
     ],
 )
 def test_models_have_their_hand_counted_size_and_the_gradient_of_their_loss(table, size):
@@ -62,44 +116,163 @@ def test_models_have_their_hand_counted_size_and_the_gradient_of_their_loss(tabl
     gradient = problem.objective(problem.x0[None])[1][0]
     step = 2e-3 * gradient / np.linalg.norm(gradient)
     above, below = problem.objective(np.array([problem.x0 + step, problem.x0 - step]))[0]
-    assert above - below == pytest.approx(2 * step @ gradient, rel=0.03)
+    assert above - below == approx(2 * step @ gradient, rel=0.03)
 
 
 def test_the_start_is_seeded_and_the_callers_torch_is_left_alone():
-    before = torch.get_rng_state(), torch.get_num_threads()
-    problem = network(model=stateful, init_seed=4)
-    sampled(problem)
+    before = torch.get_rng_state(), torch.get_num_threads(), np.random.get_state()[1].copy()
+    results = run(stateful, ROWS, problem={"init_seed": 4}, rounds=0)
+    run(stateful, ROWS, agents=2)
     assert torch.equal(torch.get_rng_state(), before[0]) and torch.get_num_threads() == before[1]
+    assert (np.random.get_state()[1] == before[2]).all()
     torch.manual_seed(4)
-    expected = nn.utils.parameters_to_vector(stateful(16, 3).parameters())
-    assert problem.x0.tolist() == expected.tolist()
+    assert results.models["dsgd"][0].tolist() == flat(stateful(20, 3)).tolist()
 
 
-def test_an_instance_keeps_its_weights_and_frozen_ones_stay_out_of_x():
-    module = nn.Sequential(nn.Linear(16, 4).requires_grad_(False), linear(4, 3)).double()
-    weights = module[1].weight.tolist()
-    problem = network(model=module)
-    problem.objective(np.ones((1, 12)))
-    assert problem.x0.reshape(3, 4).tolist() == weights == module[1].weight.tolist()
+@pytest.mark.parametrize("handed", [lambda module: module, lambda module: lambda: module])
+def test_an_instance_keeps_its_weights_and_frozen_ones_stay_out_of_x(handed):
+    module = nn.Sequential(nn.Linear(20, 4).requires_grad_(False), linear(4, 3))
+    weights = flat(module)
+    results = run(handed(module), ROWS, agents=2)
+    assert results.models["dsgd"].shape == (2, 12)
+    assert (flat(results.module("dsgd")) != weights).tolist() == [False] * 84 + [True] * 12
+    assert (flat(module) == weights).all()
 
 
-def test_dropout_and_buffers_leave_no_trace_in_any_order_or_thread():
-    problem = network(model=stateful)
-    expected = [sampled(network(model=stateful), counter) for counter in range(4)]
-    loss, gradient, _ = problem.objective(problem.x0[None])
-    assert "BatchNorm1d keeps its initial statistics" in problem.doubt
-    with ThreadPoolExecutor(2) as threads:
-        found = list(threads.map(lambda counter: sampled(problem, counter), [3, 2, 1, 0] * 10))
-    np.testing.assert_array_equal(found, expected[::-1] * 10)
-    assert problem.objective(problem.x0[None])[0] == loss
-    np.testing.assert_allclose(sampled(problem, size=-1).mean(0), gradient[0], atol=1e-6)
-
-
-def test_dropout_acts_on_samples_with_a_mask_for_each():
-    problem = network(model=stateful)
-    dropped = [sampled(problem, counter, size=1)[:, 192:204] == 0 for counter in range(20)]
-    assert np.mean(dropped) == pytest.approx(0.5, abs=0.08)
+def test_dropout_has_a_mask_for_each_sample_in_any_order_or_thread():
+    problem = network(stateful)
+    expected = [sampled(network(stateful), counter) for counter in range(3)]
+    with problem.working(), ThreadPoolExecutor(2) as threads:
+        found = list(threads.map(lambda counter: sampled(problem, counter), [2, 1, 0] * 5))
+    np.testing.assert_array_equal(found, expected[::-1] * 5)
+    dropped = [sampled(problem, counter, size=1)[:, 240:252] == 0 for counter in range(20)]
+    assert np.mean(dropped) == approx(0.5, abs=0.08)
     assert len(np.unique(np.concatenate(dropped), axis=0)) > 55
+
+
+def test_batch_norm_can_be_frozen():
+    module = run(ResNet, labelled(2, 6, 6), problem={"batch_norm": "frozen"}).module("dsgd")
+    assert not module.stem[1].running_mean.any() and module.stem[1].bias.any()
+
+
+class Branching(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * (2 if x[0, 0] > 0 else 1)
+
+
+class Masking(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + x[x > 0].mean()
+
+
+class ThroughNumpy(nn.Linear):
+    def forward(self, x):
+        return super().forward(torch.tensor(np.tanh(x.numpy())))
+
+
+class Annealing(nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * (1 + 1e-9 * self.calls)
+
+
+@pytest.mark.parametrize("kind", [nn.Linear, Branching, Masking, ThroughNumpy, Annealing])
+def test_only_what_a_graph_repeats_is_traced(kind):
+    assert (network(lambda: kind(20, 3)).traced(8) is not None) == (kind is nn.Linear)
+
+
+def gives_pair():
+    module = mlp()
+    module.register_forward_hook(lambda _, __, out: (out, out.square().mean()))
+    return module
+
+
+class OwnLoss(nn.Linear):
+    def forward(self, x, y=None):
+        logits = super().forward(x)
+        return logits, F.cross_entropy(logits, y)
+
+
+def sigmoid():
+    return nn.Sequential(nn.Linear(20, 1), nn.Sigmoid())
+
+
+WEIGHTS, SOFT, BINARY = torch.tensor([1.0, 5, 0.2]), X[:, :3].softmax(1), (X[:, 0] > 0).long()
+CRITERIA = {
+    "class weights": (
+        mlp,
+        Y,
+        nn.CrossEntropyLoss(WEIGHTS.double()),
+        lambda o, y: F.cross_entropy(o, y, WEIGHTS),
+    ),
+    "soft labels": (mlp, SOFT, None, F.cross_entropy),
+    "a column of labels": (
+        mlp,
+        Y[:, None],
+        F.cross_entropy,
+        lambda o, y: F.cross_entropy(o, y[:, 0]),
+    ),
+    "unused classes": (lambda: nn.Linear(20, 9), 4 * Y, None, F.cross_entropy),
+    "renumbered classes": (mlp, 4 + Y, None, lambda o, y: F.cross_entropy(o, y - 4)),
+    "bce": (
+        linear,
+        BINARY,
+        nn.BCEWithLogitsLoss(),
+        lambda o, y: F.binary_cross_entropy_with_logits(o[:, 0], 1.0 * y),
+    ),
+    "bce of signs": (
+        sigmoid,
+        2 * BINARY - 1,
+        nn.BCELoss,
+        lambda o, y: F.binary_cross_entropy(o[:, 0], (y + 1) / 2),
+    ),
+    "many labels": (
+        mlp,
+        X[:, :3] > 0,
+        "bce",
+        lambda o, y: F.binary_cross_entropy_with_logits(o, 1.0 * y),
+    ),
+    "many numbers": (mlp, X[:, :3].double(), nn.L1Loss(), lambda o, y: F.l1_loss(o, y.float())),
+    "own, of a pair": (gives_pair, Y, *[lambda o, y: F.cross_entropy(o[0], y) + o[1]] * 2),
+    "own, of floats": (
+        sigmoid,
+        1.0 * BINARY,
+        *[lambda o, y: F.binary_cross_entropy(o[:, 0], y)] * 2,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CRITERIA)
+def test_a_criterion_trains_as_it_would_in_a_script(case):
+    model, labels, criterion, by_hand = CRITERIA[case]
+    module = made(lambda: linear(20, 1) if model is linear else model())
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)
+    for round in range(1, 6):
+        inputs, targets = batch((X, labels), 0, 1, round)
+        optimizer.zero_grad()
+        by_hand(module(inputs), targets).backward()
+        optimizer.step()
+    results = run(model, (X, labels), problem={"criterion": criterion})
+    assert_same_module(results.module("dsgd"), module)
+    last = results.metrics.iloc[-1]
+    assert last["loss"] == approx(by_hand(module(X), labels).item(), rel=1e-5)
+    if case.startswith("bce"):
+        predicted = module(X)[:, 0] > (0.5 if model is sigmoid else 0)
+        assert last["accuracy"] == approx((predicted == BINARY).double().mean())
+
+
+def test_a_module_may_compute_its_own_loss():
+    own = run(lambda: OwnLoss(20, 3), ROWS, problem={"criterion": "model"})
+    assert_allclose(own.models["dsgd"], run(lambda: nn.Linear(20, 3), ROWS).models["dsgd"])
+
+
+class WithLambda(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(20, 3)
+        self.forward = lambda x: self.layer(x)
 
 
 @pytest.mark.parametrize(
@@ -110,14 +283,24 @@ def test_dropout_acts_on_samples_with_a_mask_for_each():
         ({"hiden": 3}, "did you mean 'hidden'"),
         ({"hidden": [10**7, 10**7]}, "GiB of memory"),
         ({"model": linear, "hidden": 3}, "hidden belongs to"),
-        ({"model": "cnn", "width": 15}, r"needs \[channels, height, width\]"),
-        ({"shape": [3, 5]}, "does not hold 16 features"),
+        ({"model": "cnn"}, r"needs \[channels, height, width\]"),
+        ({"shape": [3, 5]}, "does not hold 20 features"),
         ({"model": lambda features, outputs: None}, "must make a torch.nn.Module"),
+        ({"model": lambda hidden, depth: mlp()}, "needs hidden, which the data does not tell"),
         ({"model": nn.ReLU()}, "no trainable parameters"),
-        ({"model": nn.Linear(15, 3)}, "shapes cannot be multiplied"),
-        ({"model": nn.Linear(16, 2)}, r"outputs of shape \(7, 3\), not \(7, 2\)"),
+        ({"model": nn.Linear(15, 3)}, r"rows of shape \(20,\) .*shapes cannot be multiplied"),
+        ({"model": nn.Linear(20, 2)}, "scores 2 classes, and the labels go up to 2"),
+        ({"model": nn.Linear(20, 1), "source": (X, BINARY)}, 'use criterion = "bce"'),
+        ({"model": nn.Linear(20, 1), "criterion": "bce"}, "needs two classes"),
+        ({"model": nn.Linear(20, 2), "criterion": "mse"}, "need as many outputs"),
+        ({"model": nn.Embedding(6, 6), "source": tokens()[0] % 6}, "no labels"),
+        ({"model": nn.Embedding(6, 6), "source": tuple(p % 6 for p in tokens())}, "which axis"),
+        ({"model": WithLambda()}, "still uses the original's parameters"),
         ({"criterion": nn.CrossEntropyLoss(reduction="sum")}, "the mean over the rows"),
         ({"criterion": nn.CrossEntropyLoss(reduction="none")}, "the mean over the rows"),
+        ({"model": stateful, "batch_size": 1}, "cannot train on a batch_size of 1"),
+        ({"device": "gpu"}, 'should be "cpu", "cuda"'),
+        ({"device": "cuda:99"}, "cuda:99 cannot be used"),
     ],
 )
 def test_mistakes_are_named_before_the_run(table, message):
@@ -125,23 +308,81 @@ def test_mistakes_are_named_before_the_run(table, message):
         network(**table)
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:BatchNorm1d")
-def test_a_stateful_network_learns_alike_in_both_runtimes():
-    def model(features, outputs):
-        layers = nn.Linear(features, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.1)
-        return nn.Sequential(*layers, nn.Linear(32, outputs))
+def test_compute_time_follows_the_counted_operations():
+    # Forward, then the weights' gradients, then that of the second layer's input.
+    operations = 2 * (2 * (20 * 30 + 30 * 3) + 30 * 3)
+    results = run(mlp, ROWS, agents=2)
+    assert results.rounds["compute_s"].iloc[-1] == approx(32 * operations / 1e13)
+    free = {"latency": 0, "bandwidth": "unlimited"}
 
-    scenario = {
-        "rounds": 40,
-        "evaluate_every": 20,
-        "data": {"source": "digits", "scale": "max-abs", "test_fraction": 0.2},
-        "problem": {"loss": "torch", "model": model},
-        "topology": {"graph": "ring", "agents": 4},
-        "algorithm": [{"name": "local-dsgd", "step_size": 0.2, "local_steps": 4, "batch_size": 8}],
-    }
-    vector = gossipnet.run(scenario, runtime="vector").metrics
-    actors = gossipnet.run(scenario, runtime="actors", workers=2).metrics
-    np.testing.assert_allclose(actors["loss"], vector["loss"], rtol=1e-5)
-    assert actors["test_accuracy"].iloc[-1] > 0.85
-    assert actors["payload_bytes"].iloc[-1] == 40 * 8 * 4 * (67 * 32 + 33 * 10)
+    def seconds(**network):
+        return results.reprice(free | network)["emulated_s"].iloc[-1] / (5 * 32 * operations)
+
+    assert seconds(flops=1e6) == approx(1e-6)
+    assert seconds(flops=1e6, parameters=7230) == approx(1e-5)
+    mobile = run(mlp, ROWS, agents=2, network={"profile": "mobile"})
+    assert mobile.rounds["compute_s"].iloc[-1] == approx(32 * operations / 1e11)
+    assert results.reprice({"profile": "mobile"})["emulated_s"].equals(mobile.metrics["emulated_s"])
+    facts = dict(inspect_scenario(Scenario(**scenario(mlp, ROWS, agents=2))))["Problem"]
+    assert facts["operations of a row's gradient"] == operations
+    with pytest.raises(InputError, match="needs a torch model"):
+        small.run(network={"compute": "counted"})
+
+
+class Recurrent(nn.LSTM):
+    def forward(self, x):
+        return super().forward(x)[0][:, -1]
+
+
+def test_fused_layers_are_counted_too():
+    problem = network(lambda: Recurrent(4, 3, batch_first=True), labelled(5, 4))
+    forward = 5 * 2 * 4 * 3 * (4 + 3)
+    assert 2 * forward <= problem.fit["operations"] <= 3 * forward
+
+
+def test_large_data_is_scored_on_a_sample_and_less_often():
+    data = labelled(20, rows=30_000)
+    keys = {"agents": 2, "rounds": 60, "evaluate_every": None}
+    wide = {"hidden": [400, 400]}
+    sample, exact = (
+        run("mlp", data, problem=wide | own, **keys) for own in ({}, {"evaluation_rows": "all"})
+    )
+    assert "fixed sample of 2,048 of the 30,000 rows" in " ".join(sample.notes)
+    loss = F.cross_entropy(exact.module("dsgd")(data[0]), data[1]).item()
+    assert exact.metrics["loss"].iloc[-1] == approx(loss, rel=1e-5)
+    assert sample.metrics["loss"].iloc[-1] == approx(loss, rel=0.05)
+    assert len(exact.metrics) < 6 < len(sample.metrics) < 30
+
+
+class Interrupts(gossipnet.Algorithm):
+    async def step(self, agent, state):
+        if agent.round == 3:
+            signal.raise_signal(signal.SIGINT)
+        return gossipnet.State(x=agent.descend(state.x, 0.1, 1))
+
+
+def test_ctrl_c_leaves_the_module_of_the_last_round():
+    with pytest.raises(KeyboardInterrupt) as caught:
+        run(stateful, ROWS, Interrupts(), rounds=10**6)
+    results = caught.value.results
+    (reached,) = results.runs["round"]
+    assert reached >= 3 and results.info["status"] == "interrupted"
+    expected = run(stateful, ROWS, rounds=reached).module("dsgd")
+    assert_same_module(results.module("Interrupts"), expected, 0)
+
+
+def test_a_stored_module_needs_its_code_unchanged_or_a_stand_in(tmp_path):
+    code = tmp_path / "net.py"
+    code.write_text("import torch\ndef net():\n    return torch.nn.LazyLinear(3)\n")
+    tables = scenario(f"{code}:net", ROWS)
+    trained = gossipnet.run(tables, "vector", out=tmp_path / "out", report=False).models["dsgd"][0]
+    results = gossipnet.load(tmp_path / "out")
+    assert (flat(results.module("dsgd")) == trained).all()
+    code.write_text("raise SystemExit")
+    with pytest.raises(InputError, match="has changed or is not at hand"):
+        results.module("dsgd")
+    assert (flat(results.module("dsgd", model=nn.Linear(20, 3))) == trained).all()
+    with pytest.raises(InputError, match="not the module that was trained"):
+        results.module("dsgd", model=nn.Linear(20, 4))
+    with pytest.raises(InputError, match="not of problem"):
+        small.run().module("dsgd")

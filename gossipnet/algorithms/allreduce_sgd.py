@@ -1,8 +1,8 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, Scheduled
+from gossipnet.algorithms.pieces.base import ANY_CODEC_OR_GRAPH, Optimized
 
 
-class AllReduceSGD(Scheduled):
+class AllReduceSGD(Optimized):
     """Data-parallel SGD, as clusters run it: x <- x - a mean(g(x)), by a ring all-reduce.
 
     All agents hold the same x. The graph is not used.
@@ -10,9 +10,9 @@ class AllReduceSGD(Scheduled):
 
     paper = "Horovod: fast and easy distributed deep learning in TensorFlow"
     rowwise = True
-    tolerates = CHANGING_DIGRAPH
+    tolerates = ANY_CODEC_OR_GRAPH
     needs_everyone = True
 
     async def step(self, agent: Agent, s: State) -> State:
         g = await agent.allreduce(agent.gradient(s.x))
-        return State(x=s.x - self.rate(agent) * g)
+        return State(x=agent.apply(s.x, g, self.rate(agent)))

@@ -1,5 +1,5 @@
 from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, Scheduled
+from gossipnet.algorithms.pieces.base import ANY_CODEC_OR_GRAPH, Scheduled
 
 
 class CentralizedSGD(Scheduled, ServerAlgorithm):
@@ -10,7 +10,7 @@ class CentralizedSGD(Scheduled, ServerAlgorithm):
 
     paper = "Optimal Distributed Online Prediction Using Mini-Batches"
     rowwise = True
-    tolerates = CHANGING_DIGRAPH
+    tolerates = ANY_CODEC_OR_GRAPH
 
     async def step(self, agent: Agent, s: State) -> State:
         x = await agent.download("x")

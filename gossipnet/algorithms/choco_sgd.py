@@ -1,10 +1,10 @@
 import numpy as np
 
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import PublicCopies
+from gossipnet.algorithms.pieces.base import Optimized, PublicCopies
 
 
-class ChocoSGD(PublicCopies):
+class ChocoSGD(PublicCopies, Optimized):
     """DSGD with compressed gossip. h is the agent's public copy of x, and C the codec.
 
         x <- x - a g(x);  h <- h + C(x - h);  x <- x + gamma (W - I) h

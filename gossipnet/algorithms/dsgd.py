@@ -1,8 +1,8 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import LOSSY_W, Scheduled
+from gossipnet.algorithms.pieces.base import LOSSY_W, Optimized
 
 
-class DSGD(Scheduled):
+class DSGD(Optimized):
     """Decentralized SGD, mixing after the step: x <- W(x - a g(x)).
 
     W must be doubly stochastic, at least in expectation. Where the agents' data differ, a constant
@@ -21,6 +21,6 @@ class DSGD(Scheduled):
         if self.overlap:
             mixed = await agent.overlap(agent.mix(s.x))
             g = agent.gradient(s.x)
-            return State(x=await mixed - self.rate(agent) * g)
-        u = agent.descend(s.x, self.rate(agent), 1)
-        return State(x=await agent.mix(u))
+            return State(x=agent.apply(await mixed, g, self.rate(agent)))
+        s.x = agent.descend(s.x, self.rate(agent), 1)
+        return State(x=await agent.mix(s.x))

@@ -1,8 +1,8 @@
 from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, TwoStepSizes
+from gossipnet.algorithms.pieces.base import ANY_CODEC_OR_GRAPH, Optimized, TwoStepSizes
 
 
-class FedAvg(TwoStepSizes, ServerAlgorithm):
+class FedAvg(TwoStepSizes, Optimized, ServerAlgorithm):
     """Federated averaging, over the clients that take part.
 
         client:  u = Q steps of u <- u - a g(u), from the server's x
@@ -14,7 +14,7 @@ class FedAvg(TwoStepSizes, ServerAlgorithm):
 
     paper = "Communication-Efficient Learning of Deep Networks from Decentralized Data"
     rowwise = True
-    tolerates = CHANGING_DIGRAPH
+    tolerates = ANY_CODEC_OR_GRAPH
 
     async def step(self, agent: Agent, s: State) -> State:
         a, Q = self.rate(agent), self.local_steps

@@ -1,8 +1,8 @@
 from gossipnet.agent import Agent, State
-from gossipnet.algorithms.pieces.base import LOSSY_W, LocalSteps, Scheduled
+from gossipnet.algorithms.pieces.base import LOSSY_W, LocalSteps, Optimized
 
 
-class LocalDSGD(LocalSteps, Scheduled):
+class LocalDSGD(LocalSteps, Optimized):
     """Q steps of x <- x - a g(x), then x <- W x.
 
     It assumes what DSGD does, and its bias grows with Q.
@@ -14,5 +14,5 @@ class LocalDSGD(LocalSteps, Scheduled):
     balanced_digraphs = True
 
     async def step(self, agent: Agent, s: State) -> State:
-        u = agent.descend(s.x, self.rate(agent), self.local_steps)
-        return State(x=await agent.mix(u))
+        s.x = agent.descend(s.x, self.rate(agent), self.local_steps)
+        return State(x=await agent.mix(s.x))

@@ -1,7 +1,7 @@
 import numpy as np
 
 from gossipnet.agent import Agent, Array, Server, ServerAlgorithm, State
-from gossipnet.algorithms.pieces.base import CHANGING_DIGRAPH, TwoStepSizes
+from gossipnet.algorithms.pieces.base import ANY_CODEC_OR_GRAPH, TwoStepSizes
 
 
 class SCAFFOLD(TwoStepSizes, ServerAlgorithm):
@@ -16,7 +16,7 @@ class SCAFFOLD(TwoStepSizes, ServerAlgorithm):
 
     paper = "SCAFFOLD: Stochastic Controlled Averaging for Federated Learning"
     rowwise = True
-    tolerates = CHANGING_DIGRAPH
+    tolerates = ANY_CODEC_OR_GRAPH
 
     async def start(self, agent: Agent) -> State:
         return State(x=agent.x0, c_i=np.zeros_like(agent.x0))

@@ -23,7 +23,7 @@ from gossipnet.network.lines import wiring_of
 from gossipnet.network.meter import Columns, Meter
 from gossipnet.network.routes import Routes
 from gossipnet.network.schedule import Scheduler
-from gossipnet.network.sizing import Sizing, planning_notes
+from gossipnet.network.sizing import ModelSize, Sizing, planning_notes
 from gossipnet.network.table import PROFILES, NetworkTable
 from gossipnet.network.trace import Trace
 from gossipnet.network.values import Network, build_network, values_from_files
@@ -43,6 +43,8 @@ def _with_changes(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict
     if "profile" in changes:  # The stored table has the old profile's numbers filled in.
         old, new = (PROFILES.get(str(table["profile"]), {}) for table in (given, changes))
         given = {k: v for k, v in given.items() if k not in new and (k, v) not in old.items()}
+        if stored["compute"] == "counted":
+            given["compute"] = "counted"
     for key, value in changes.items():
         if key.startswith("stragglers."):
             key, value = "stragglers", given["stragglers"] | {key.partition(".")[2]: value}
@@ -56,6 +58,8 @@ class Replay:
     def __init__(self, folder: Folder, point: int) -> None:
         self._folder, self._point = folder, folder.header.points[point]
         self.topology, self.network, self.faults = folder.surroundings(point).built()
+        dtype = self._point.scenario["problem"]["dtype"]
+        self._model = ModelSize.from_facts(self._point.facts, dtype)
 
     def traces(self, run: RunRecord, last_round: int) -> Iterator[Trace]:
         for trace in self._folder.traces(run):
@@ -64,7 +68,7 @@ class Replay:
             yield trace.part(0, int(np.searchsorted(trace.rounds, last_round, "right")))
 
     def scheduler(self, run: RunRecord, parameters: int | None) -> Scheduler:
-        routes = Routes(self.topology, self.faults, self.network.seed, run.trial)
+        routes = Routes(self.topology, self.faults, self.network.seed, run.trial, run.in_pairs)
         return Scheduler(routes, self._sizing(run, parameters))
 
     def _sizing(self, run: RunRecord, parameters: int | None) -> Sizing | None:
@@ -81,12 +85,11 @@ class Replay:
         if codec:
             fields = {key: value for key, value in codec.items() if key != "name"}
             codec = CODECS[codec["name"]].parse(fields)
-        dimension, dtype = self._point.facts["dimension"], self._point.scenario["problem"]["dtype"]
-        return Sizing.of(codec, dtype, dimension, parameters)
+        return Sizing.of(codec, self._model, parameters, run.other_arrays)
 
     def notes(self, network: Network) -> list[str]:
-        dimension, dtype = self._point.facts["dimension"], self._point.scenario["problem"]["dtype"]
-        return network.notes + planning_notes(network.parameters, dimension, dtype)
+        planned = planning_notes(network.parameters, self._model, network.counted_compute)
+        return network.notes + planned
 
     def require_clock_free(self) -> None:
         if self.faults.deadline:
@@ -109,7 +112,7 @@ class Replay:
                 )
         renamed = [changes.get(key) for key in ("link_file", "agent_file")]
         texts = {name: text for name, text in self.network.texts.items() if name not in renamed}
-        network = build_network(table, self.topology, self.network.seed, Path(), texts)
+        network = build_network(table, self.topology, self.network.seed, Path(), texts, self._model)
         if network.measured_compute and not self.network.measured_compute:
             raise InputError("this run did not measure its compute time")
         return network

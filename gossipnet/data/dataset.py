@@ -1,6 +1,7 @@
 """A scenario's data, ready for the agents."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 from gossipnet.data.labels import encode_labels
 from gossipnet.data.matrices import prepare
 from gossipnet.data.partition import deal
-from gossipnet.data.rows import Matrix, Rows, Task
+from gossipnet.data.rows import Matrix, Rows, Task, checked_labels
 from gossipnet.data.sources import join, read_sources
 from gossipnet.data.table import DataTable
 from gossipnet.errors import InputError
@@ -32,16 +33,26 @@ class Dataset:
     checksum: str
     notes: list[str]
     """What was decided about the data, for the run's summary."""
+    row_shape: tuple[int, ...]
 
 
-def load_dataset(table: DataTable, *, agents: int, seed: int, task: Task, folder: Path) -> Dataset:
-    """Read, select, split, deal and scale. Relative paths start at `folder`."""
+def load_dataset(
+    table: DataTable, *, agents: int, seed: int, task: Task, folder: Path, as_given: bool = False
+) -> Dataset:
+    """Read, select, split, deal and scale. Relative paths start at `folder`.
+
+    With `as_given`, arrays keep their dtype, and labels their values and shape, unless the table
+    asks for something else.
+    """
     generating, splitting, dealing = np.random.default_rng(seed % 2**64).spawn(3)
     parts = read_sources(table, agents, task, Path(folder), generating)
     notes = parts.notes
     sets = [join(group) for group in (parts.train, parts.test) if group]
     train = sets[0]
-    _require_labels(sets, table, task)
+    has_words = train.labels is not None and train.labels.dtype.kind == "U"
+    keeps_labels = as_given and not (table.classes or has_words)
+    task = "none" if keeps_labels else task
+    _require_labels(sets, table, task, keeps_labels)
     if table.name == "digits" and task == "binary" and not table.classes:
         table = table.model_copy(update={"classes": _DIGIT_HALVES})
         notes.append("digits: 0-4 (label -1) against 5-9 (label +1)")
@@ -60,7 +71,8 @@ def load_dataset(table: DataTable, *, agents: int, seed: int, task: Task, folder
             f"({len(kept[0]):,})"
         )
     else:
-        order, sizes = deal(table, labels[0][kept[0]], agents, bool(classes), dealing)
+        discrete = bool(classes) or (keeps_labels and not (labels[0] % 1).any())
+        order, sizes = deal(table, labels[0][kept[0]], agents, discrete, dealing)
         kept[0] = kept[0][order]
     del parts
     picks = list(zip(sets, kept, strict=True))
@@ -68,7 +80,14 @@ def load_dataset(table: DataTable, *, agents: int, seed: int, task: Task, folder
         from gossipnet.data.frames import encode_frames
 
         picks = encode_frames(picks, notes)
-    matrices = prepare(picks, table, notes)
+    is_plain = all(isinstance(rows.features, np.ndarray) for rows, _ in picks)
+    if as_given and is_plain and table.scale == "none" and not table.intercept:
+        matrices = [rows.features[order] for rows, order in picks]
+    else:
+        matrices = prepare(picks, table, notes)
+    width = matrices[0].shape[1]
+    keeps_shape = as_given and train.shape is not None and math.prod(train.shape) == width
+    labels = list(map(_labels_as_given, sets)) if keeps_labels else labels
     labels = [values[rows] for values, rows in zip(labels, kept, strict=True)]
     offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
     has_test = len(matrices) > 1
@@ -81,11 +100,24 @@ def load_dataset(table: DataTable, *, agents: int, seed: int, task: Task, folder
         classes=classes,
         checksum=_checksum([*matrices, *labels, offsets]),
         notes=_shorten(notes),
+        row_shape=tuple(train.shape or ()) if keeps_shape else (width,),
     )
 
 
-def _require_labels(sets: list[Rows], table: DataTable, task: Task) -> None:
-    if task != "none" or table.classes or table.partition in ("sorted", "dirichlet"):
+def _labels_as_given(rows: Rows) -> np.ndarray:
+    if rows.targets is not None:
+        return rows.targets
+    return np.empty((len(rows), 0)) if rows.labels is None else rows.labels
+
+
+def _require_labels(sets: list[Rows], table: DataTable, task: Task, may_be_many: bool) -> None:
+    sorts = table.partition in ("sorted", "dirichlet")
+    for rows in sets if sorts or not may_be_many else ():
+        if rows.labels is None:
+            checked_labels(rows.origin, rows.targets, len(rows))
+    if may_be_many and len({_labels_as_given(rows).size > 0 for rows in sets}) > 1:
+        raise InputError(f"{sets[0].origin} and {sets[1].origin}: only one has labels")
+    if task != "none" or table.classes or sorts:
         for rows in sets:
             if rows.labels is None:
                 hint = "name their IDX file with data.label" if rows.labels_apart else "y is needed"

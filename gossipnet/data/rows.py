@@ -30,6 +30,10 @@ class Rows:
     labels_apart: bool = False
     """True for IDX, whose labels are in a file of their own."""
     label_column: str | None = None
+    shape: tuple[int, ...] | None = None
+    """Of one row, before it was flattened."""
+    targets: np.ndarray | None = None
+    """Numeric labels in their own shape and dtype. With several to a row there are no `labels`."""
 
     def __len__(self) -> int:
         return self.features.shape[0]
@@ -56,10 +60,18 @@ def from_arrays(origin: str, features: Any, labels: Any, *, disposable: bool = F
         raise InputError(f"{origin}: X should hold real numbers, not {features.dtype}")
     if features.ndim == 0 or 0 in features.shape:
         raise InputError(f"{origin}: X is empty (shape {features.shape})")
+    shape = features.shape[1:]
     if features.ndim != 2:
         features = features.reshape(features.shape[0], -1)
     require_finite(origin, "X", features)
-    return Rows(origin, features, checked_labels(origin, labels, features.shape[0]), disposable)
+    rows = Rows(origin, features, None, disposable, shape=shape)
+    are_numbers = isinstance(labels, np.ndarray) and labels.dtype.kind in "biuf"
+    if are_numbers and labels.shape[:1] == (len(rows),):
+        require_finite(origin, "y", labels)
+        rows.targets = labels
+    if rows.targets is None or rows.targets.size <= len(rows):
+        rows.labels = checked_labels(origin, labels, len(rows))
+    return rows
 
 
 def checked_labels(origin: str, labels: Any, count: int) -> np.ndarray | None:

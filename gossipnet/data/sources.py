@@ -11,7 +11,7 @@ import numpy as np
 
 from gossipnet.data import named, readers, synthetic
 from gossipnet.data.rows import Rows, Task, from_arrays
-from gossipnet.data.table import COLUMN_KEYS, NAMES, DataTable, is_pattern
+from gossipnet.data.table import COLUMN_KEYS, NAMES, DataTable, is_dataset, is_pattern
 from gossipnet.errors import InputError, unknown
 from gossipnet.files import reading
 
@@ -35,6 +35,8 @@ def read_sources(
 ) -> Parts:
     own_test = table.test is None and not table.test_fraction
     parts = Parts()
+    if table.context or table.name == "pydoc":
+        raise InputError('data: a text needs problem.loss = "torch"')
     if table.name == "digits":
         parts.add(named.read_digits())
     elif table.name == "synthetic":
@@ -62,8 +64,10 @@ def _read_all(source: Any, key: str, table: DataTable, folder: Path) -> Parts:
     parts = Parts()
     for index, item in enumerate(source if isinstance(source, list) else [source]):
         origin = f"{key}[{index}]" if isinstance(source, list) else key
+        if is_dataset(item):
+            raise InputError(f'{origin}: a {type(item).__name__} needs problem.loss = "torch"')
         if isinstance(item, str):
-            for path in _paths(item, key, folder):
+            for path in paths_of(item, key, folder):
                 parts.add(*readers.read_file(path, table))
             continue
         features, labels = item if isinstance(item, tuple) else (item, None)
@@ -77,7 +81,7 @@ def _read_all(source: Any, key: str, table: DataTable, folder: Path) -> Parts:
     return parts
 
 
-def _paths(text: str, key: str, folder: Path) -> list[Path]:
+def paths_of(text: str, key: str, folder: Path) -> list[Path]:
     given = Path(text).expanduser() if text.startswith("~/") else Path(text)
     path = folder / given
     if is_pattern(text):
@@ -154,4 +158,11 @@ def join(parts: list[Rows]) -> Rows:
     labels = [rows.labels for rows in parts if rows.labels is not None]
     origin = f"{first.origin} and {len(parts) - 1:,} more"
     joined = np.concatenate(labels) if labels else None
-    return replace(first, origin=origin, features=features, labels=joined, disposable=True)
+    targets = [rows.targets for rows in parts if rows.targets is not None]
+    shapes = {own.shape[1:] for own in targets}
+    if len(shapes) > 1 and joined is None:
+        raise InputError(f"{origin}: their labels have different shapes")
+    as_given = np.concatenate(targets) if len(targets) == len(parts) and len(shapes) == 1 else None
+    return replace(
+        first, origin=origin, features=features, labels=joined, targets=as_given, disposable=True
+    )

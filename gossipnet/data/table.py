@@ -12,7 +12,7 @@ Count = Annotated[int, Field(strict=True, gt=0)]
 Label = str | int | float
 Column = str | StrictInt
 
-NAMES = ("digits", "synthetic", "a9a", "w8a", "mnist", "cifar10")
+NAMES = ("digits", "synthetic", "a9a", "w8a", "mnist", "cifar10", "pydoc")
 SYNTHETIC_KEYS = ("rows", "features", "density", "noise", "class_count")
 COLUMN_KEYS = ("label", "ignore", "categorical", "missing", "header", "decimal")
 
@@ -28,6 +28,7 @@ class DataTable(Table):
     intercept: bool = False
     test: Any = None
     test_fraction: float = Field(0.0, ge=0, lt=1)
+    context: Count | None = None
 
     label: Column | Literal[False] | None = None
     ignore: tuple[Column, ...] = ()
@@ -107,6 +108,7 @@ class DataTable(Table):
         hidden = [
             *(() if self.name == "synthetic" else SYNTHETIC_KEYS),
             *(COLUMN_KEYS if self.name else ()),
+            *(() if self.context else ("context",)),
             *(() if self.partition == "dirichlet" else ("alpha",)),
         ]
         shown = {key: list(x) if key in ("ignore", "categorical") else x for key, x in self}
@@ -116,6 +118,13 @@ class DataTable(Table):
 
 def is_pattern(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and any(mark in str(source) for mark in "*?")
+
+
+def is_dataset(source: Any) -> bool:
+    """Whether it has items by number, as a torch Dataset does, and is no array or table."""
+    if isinstance(source, str | bytes | tuple | list | dict | range) or hasattr(source, "ndim"):
+        return False
+    return hasattr(type(source), "__getitem__") and hasattr(type(source), "__len__")
 
 
 def _is_list(given: Any) -> bool:
@@ -137,9 +146,11 @@ def _one_source(given: Any) -> Any:
     is_pair = isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], str)
     if is_pair or getattr(given, "ndim", 0) >= 2 or (isinstance(given, str) and given):
         return given
+    if is_dataset(given):
+        return given
     raise ValueError(
-        "should be a name, a path, a DataFrame, an (X, y) tuple, or a list with one of those "
-        f"for each agent, not {given!r:.40}"
+        "should be a name, a path, a DataFrame, an (X, y) tuple, a Dataset with a length, or a "
+        f"list with one of those for each agent, not {given!r:.40}"
     )
 
 

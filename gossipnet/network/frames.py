@@ -28,7 +28,8 @@ _FIELD_MASK = 2**30 - 1
 _KIND_SHIFT, _PAYLOAD_SHIFT, _HIGH_KIND_SHIFT = 30, 32, 62
 
 _NUMBER_MASK = 15
-"""In an all-reduce, these bits of the hash hold the bytes of one number."""
+"""In an all-reduce, these bits of the hash hold the bytes of one number. They are 0 if the bytes
+cannot be added up, so that each agent's whole message goes around the ring."""
 
 FORK, RESUME, JOIN = (1 << _HIGH_KIND_SHIFT | 3 << _KIND_SHIFT | which for which in range(3))
 """Marks, which send nothing. The phases from FORK to RESUME go on in the background until JOIN."""
@@ -68,12 +69,19 @@ def signature_of(kind: int, payload_bytes: int, layout: object) -> int:
     return high << _HIGH_KIND_SHIFT | payload_bytes << _PAYLOAD_SHIFT | low << _KIND_SHIFT | digest
 
 
-def allreduce_signature(numbers: int, number_bytes: int) -> int:
-    return signature_of(ALLREDUCE, numbers * number_bytes, None) & ~_NUMBER_MASK | number_bytes
+def allreduce_signature(payload_bytes: int, number_bytes: int) -> int:
+    return signature_of(ALLREDUCE, payload_bytes, None) & ~_NUMBER_MASK | number_bytes
 
 
 def number_bytes_of(signature: int) -> int:
     return signature & _NUMBER_MASK
+
+
+def waves_of(signature: int, n: int) -> int:
+    """How many times, one after the other, a phase's messages set out. A total counts as one."""
+    if kind_of(signature) == ALLREDUCE:
+        return (n - 1) * (2 if number_bytes_of(signature) else 1)
+    return {END: 0, MARK: 0, AVERAGE: 2}.get(kind_of(signature), 1)
 
 
 def kind_of(signature: Any) -> Any:

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from gossipnet import draws
 from gossipnet.agent import Array
 from gossipnet.network.faults import DELIVERED, DROPPED, FaultDraws, Faults
 from gossipnet.topology import Topology
@@ -126,7 +127,11 @@ class Ring:
 
 
 class Routes:
-    def __init__(self, topology: Topology, faults: Faults, seed: int, trial: int) -> None:
+    def __init__(
+        self, topology: Topology, faults: Faults, seed: int, trial: int, in_pairs: bool = False
+    ) -> None:
+        if in_pairs:
+            topology = topology.in_random_pairs(draws.stream(seed, trial, "pairs"))
         self.topology, self.faults, self.n = topology, faults, topology.n
         self._draws = FaultDraws(faults, seed, trial)
         self._faultless = not (faults.can_pause or faults.can_lose)

@@ -30,7 +30,8 @@ def travels(fate: int) -> bool:
 class Schedule(NamedTuple):
     steps: Array
     """A row per wave of messages: its kind, its route, its payload, its trace row or -1, and the
-    bytes of one number. A RING's row stands for all of its waves, and has their whole payload."""
+    bytes of one number. A RING's row stands for all of its waves, and has an agent's whole
+    payload; with no bytes for a number, that is passed on uncut."""
     route_starts: Array
     messages: Array
     """A row per message of each route: sender, receiver, link slot, fate, place in the order by
@@ -75,11 +76,9 @@ class Scheduler:
         payloads = frames.payload_of(signatures)
         if self.sizing is None:
             return payloads
-        grows = frames.kind_of(signatures) != frames.TOTAL
-        sizes, which = np.unique(payloads[grows], return_inverse=True)
-        payloads[grows] = np.array([*map(self.sizing.planned, sizes.tolist())], np.int64)[which]
-        self.notes |= dict.fromkeys(filter(None, map(self.sizing.doubt, sizes.tolist())))
-        return payloads
+        distinct, which = np.unique(signatures, return_inverse=True)
+        sizes = [(frames.kind_of(one), frames.payload_of(one)) for one in distinct.tolist()]
+        return np.array([self.sizing.planned(*size) for size in sizes], np.int64)[which]
 
     def _steps(self, trace: Trace, payloads: Array) -> tuple[list[Route], Array]:
         numbers: dict[Route, int] = {}

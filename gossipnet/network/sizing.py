@@ -1,13 +1,32 @@
 """Messages priced as if the model had another number of parameters."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from gossipnet.network.codecs import Codec
+from gossipnet.agent import OtherArrays, Shapes
+from gossipnet.errors import InputError
+from gossipnet.network.codecs import Codec, for_downloads
+from gossipnet.network.frames import DOWNLOAD, TOTAL, UPLOAD
 
-_MOST_SCALARS = 4
+
+class ModelSize(NamedTuple):
+    """What prices need to know of the model that really runs."""
+
+    dimension: int
+    dtype: str
+    shapes: Shapes
+    statistics: int
+    operations: float | None
+    """Of one row's gradient, if they were counted."""
+
+    @classmethod
+    def from_facts(cls, facts: dict[str, Any], dtype: str) -> "ModelSize":
+        own = facts.get("module", {})
+        shapes = own.get("shapes", [[facts["dimension"]]])
+        return cls(
+            facts["dimension"], dtype, shapes, own.get("statistics", 0), own.get("operations")
+        )
 
 
 class Sizing(NamedTuple):
@@ -16,45 +35,60 @@ class Sizing(NamedTuple):
     scalar: int
     vector: int
     planned_vector: int
+    download: int
+    planned_download: int
+    statistics: int
+    """Batch norm's, in each download and upload. They do not grow."""
+    other_arrays: OtherArrays
 
     @classmethod
-    def of(cls, codec: Codec | None, dtype: DTypeLike, dimension: int, parameters: int) -> "Sizing":
-        if codec is None:
-            return cls(*(width * np.dtype(dtype).itemsize for width in (1, dimension, parameters)))
-        planned = codec.enlarged(dimension).size(parameters, dtype)
-        return cls(int(codec.size(1, dtype)), int(codec.size(dimension, dtype)), int(planned))
-
-    def planned(self, payload: int) -> int:
-        """Whole vectors grow, but not a few scalars. All else grows in proportion."""
-        vectors, rest = divmod(payload, self.vector)
-        if self._is_scalars(rest):
-            return vectors * self.planned_vector + rest
-        return payload * self.planned_vector // self.vector
-
-    def _is_scalars(self, size: int) -> bool:
-        return size <= _MOST_SCALARS * self.scalar and size % self.scalar == 0
-
-    def doubt(self, payload: int) -> str:
-        """Its size alone does not tell a piece of the model from a few statistics."""
-        rest = payload % self.vector
-        if not rest or (rest == self.scalar and payload > rest):
-            return ""
-        if self._is_scalars(rest):
-            return (
-                f"{rest} bytes of a message were taken for scalars, and not enlarged. If they are "
-                "a piece of the model, its times and bytes are far too low: run a larger model"
-            )
-        return (
-            f"a message of {payload:,} bytes is no whole number of models, and was enlarged in "
-            "proportion. Statistics that do not grow with the model belong in agent.total"
+    def of(
+        cls, codec: Codec | None, model: ModelSize, parameters: int, other_arrays: OtherArrays
+    ) -> "Sizing":
+        dimension, dtype, statistics = model.dimension, model.dtype, model.statistics
+        plain = [width * np.dtype(dtype).itemsize for width in (1, dimension, parameters)]
+        coded = plain
+        if codec is not None:
+            codec = codec.for_tensors(model.shapes)
+            coded = [int(codec.size(width, dtype)) for width in (1, dimension)]
+            coded.append(int(codec.planned_size(dimension, parameters, dtype)))
+        scalar, vector, planned_vector = coded
+        _, download, planned_download = coded if for_downloads(codec) else plain
+        uncoded = statistics * np.dtype(dtype).itemsize
+        return cls(
+            scalar, vector, planned_vector, download, planned_download, uncoded, other_arrays
         )
 
+    def planned(self, kind: int, payload: int) -> int:
+        uncoded = self.statistics if kind in (DOWNLOAD, UPLOAD) else 0
+        return self._grown(kind, payload - uncoded) + uncoded
 
-def planning_notes(parameters: int | None, dimension: int, dtype: DTypeLike) -> list[str]:
+    def _grown(self, kind: int, payload: int) -> int:
+        """Its size alone does not tell a piece of the model from statistics: the method must."""
+        if kind == TOTAL:
+            return payload
+        if kind == DOWNLOAD:
+            return payload * self.planned_download // self.download
+        if self.other_arrays == "pieces":
+            return payload * self.planned_vector // self.vector
+        vectors, rest = divmod(payload, self.vector)
+        is_weight = vectors > 0 and rest == self.scalar
+        if rest and not is_weight and self.other_arrays != "statistics":
+            raise InputError(
+                f"network.parameters: a message of {payload:,} bytes is no whole number of models "
+                f"of {self.vector:,}. Say in the algorithm's class what it sends: other_arrays = "
+                '"pieces" if that grows with the model, or "statistics" if it does not'
+            )
+        return vectors * self.planned_vector + rest
+
+
+def planning_notes(parameters: int | None, model: ModelSize, counted: bool) -> list[str]:
+    dimension, dtype = model.dimension, model.dtype
     if parameters is None:
         return []
+    computing = "operations grow in proportion" if counted else "time is still network.compute"
     return [
         f"messages are priced for {parameters:,} parameters of {np.dtype(dtype).itemsize} bytes, "
-        f"before any codec. Convergence is still that of the model of {dimension:,} parameters "
-        "that ran, which the planned one need not share, and a sample still takes network.compute"
+        f"before any codec, and a sample's {computing}. Convergence is still that of the model "
+        f"of {dimension:,} parameters that ran, which the planned one need not share"
     ]

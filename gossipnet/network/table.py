@@ -49,6 +49,8 @@ PROFILES: dict[str, dict[str, Any]] = {
     "mobile": {"latency": "35ms", "jitter": "15ms", "bandwidth": "50Mbit/s", "packet_loss": 0.005}
     | {"uplink": "10Mbit/s", "downlink": "50Mbit/s", "compute": "10us"},
 }
+DEVICE_FLOPS = 1e13
+MOBILE_FLOPS = 1e11
 _DISTRIBUTIONS = {
     "uniform": '["10ms", "50ms"] (low, high)',
     "lognormal": '["20ms", 0.5] (median, sigma of the logarithm)',
@@ -60,7 +62,8 @@ def quantity(key: str, given: Any) -> tuple[str, list[float]]:
     """A key's value as the name of a distribution and its parameters in SI units."""
     parse = (LINK_KEYS | AGENT_KEYS)[key]
     if not isinstance(given, dict):
-        return "choice", [0.0 if (key, given) == ("compute", "measured") else parse(given)]
+        is_found_later = key == "compute" and given in ("measured", "counted")
+        return "choice", [0.0 if is_found_later else parse(given)]
     if len(given) != 1:
         raise ValueError('a distribution has one key, as in {uniform = ["10ms", "50ms"]}')
     ((name, values),) = given.items()
@@ -149,6 +152,8 @@ class NetworkTable(Table):
     uplink: Annotated[Any, _checked("uplink")]
     downlink: Annotated[Any, _checked("downlink")]
     compute: Annotated[Any, _checked("compute")]
+    flops: Annotated[float, Field(ge=1e3)] | None = None
+    """The operations that a device makes in a second, under compute = "counted"."""
     barrier: Literal["global", "neighbors"] = "global"
     stragglers: Stragglers = Stragglers.model_construct()
     transport: Literal["cubic", "bbr", "ideal"] = "cubic"
@@ -177,6 +182,16 @@ class NetworkTable(Table):
         if profile is not None and str(profile) not in PROFILES:
             raise ValueError(unknown("profile", profile, PROFILES))
         return DEFAULTS | PROFILES.get(str(profile), {}) | given
+
+    @model_validator(mode="after")
+    def _flops_are_used(self) -> "NetworkTable":
+        if self.flops is not None and self.compute != "counted":
+            raise ValueError('flops needs compute = "counted", which a torch model has by default')
+        return self
+
+    @property
+    def device_flops(self) -> float:
+        return self.flops or (MOBILE_FLOPS if self.profile == "mobile" else DEVICE_FLOPS)
 
 
 Round = Annotated[PositiveInt, Field(le=MAX_ROUNDS)]

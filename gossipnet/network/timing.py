@@ -271,8 +271,9 @@ def price(
         limited = deadline < math.inf and not reliable
         if limited:
             messages = _without_busy_senders(messages, nodes)
-        for turn in range(2 * len(messages) - 2 if kind == RING else 1):
-            if kind == RING:
+        in_chunks = kind == RING and step[4] > 0
+        for turn in range((len(messages) - 1) * (1 + in_chunks) if kind == RING else 1):
+            if in_chunks:
                 _cut_into_chunks(flights, messages, step, schedule.ring_places, turn)
             else:
                 for flight in flights:

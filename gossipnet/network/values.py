@@ -13,6 +13,7 @@ from gossipnet.errors import InputError
 from gossipnet.network.distributions import draw
 from gossipnet.network.names import AgentNames, link_key, pair_key
 from gossipnet.network.override_files import read_agents, read_links, read_text
+from gossipnet.network.sizing import ModelSize
 from gossipnet.network.table import (
     AGENT_KEYS,
     DEFAULTS,
@@ -57,6 +58,7 @@ class Network:
     parameters: int | None = None
     egress_price: float | None = None
     """None if nothing has a price."""
+    counted_compute: bool = False
 
     @property
     def server_notes(self) -> list[str]:
@@ -88,6 +90,7 @@ def build_network(
     seed: int,
     folder: Path,
     texts: dict[str, str] | None = None,
+    model: ModelSize | None = None,
 ) -> Network:
     """Override files are read from `folder`, unless `texts` already has them."""
     names, texts = AgentNames(topology), dict(texts or {})
@@ -107,6 +110,9 @@ def build_network(
         key: draw(quantity(key, getattr(table, key)), seed, key, everyone) for key in AGENT_KEYS
     }
     notes = [_note_on(key, values, table) for key, values in given.items()]
+    if table.compute == "counted":
+        agents["compute"][:], note = _counted_seconds(table, model)
+        notes.append(note)
     wiring = server_node = None
     if table.routed and (physical := topology.physical):
         wiring, links = wire(table, physical, names, seed, links)
@@ -147,6 +153,19 @@ def build_network(
         units.byte_count(table.window),
         table.parameters,
         (table.egress_price or 0.0) if is_priced else None,
+        table.compute == "counted",
+    )
+
+
+def _counted_seconds(table: NetworkTable, model: ModelSize | None) -> tuple[float, str]:
+    """Of one row's gradient, and a note that says how they were found."""
+    if model is None or model.operations is None:
+        raise InputError('network.compute = "counted" needs a torch model')
+    operations = model.operations * (table.parameters or model.dimension) / model.dimension
+    seconds = operations / table.device_flops
+    return seconds, (
+        f"a row's gradient counts {operations:.3g} operations, which take {seconds:.3g} s on a "
+        f"device that makes {table.device_flops:.3g} a second (network.flops)"
     )
 
 

@@ -7,39 +7,61 @@ from typing import Any
 import numpy as np
 
 from gossipnet import plugins
+from gossipnet.agent import Algorithm
 from gossipnet.errors import InputError
-from gossipnet.problems.base import Plain, Problem
+from gossipnet.problems.base import Learner, Plain, Problem
 from gossipnet.problems.shards import Shards
 from gossipnet.problems.table import LINEAR_TASKS, ZERO_CHAINS, ProblemTable
 from gossipnet.tables import Table
 
-LOSS_CLASSES = {"torch": "gossipnet.problems.neural:TorchLoss"}
+LOSS_CLASSES = {"torch": "gossipnet.problems.neural.table:TorchLoss"}
 
 
-def specify(table: ProblemTable, n: int, folder: Path, load: Callable[[Any], Any]) -> Plain:
-    """The spec for n agents. `load(task)` gives the data set, if the loss needs one."""
+def is_torch(loss: Any, folder: Path) -> bool:
+    if isinstance(loss, str) and (loss in LINEAR_TASKS or loss in ZERO_CHAINS):
+        return False
+    if isinstance(loss, str):
+        loss = _find_loss(plugins.refer(loss, folder))
+    return hasattr(loss, "is_a_module")
+
+
+def specify(
+    table: ProblemTable, data: Any, n: int, folder: Path, load: Callable[..., Any]
+) -> Plain:
+    """The spec for n agents. `load(task, data)` reads the [data] table, if the loss needs that."""
     loss, options = table.loss, table.options
     if isinstance(loss, Table):
-        options, loss = dict(loss) | options, type(loss)
+        given = loss.model_fields_set if is_torch(loss, folder) else type(loss).model_fields
+        options, loss = {key: value for key, value in loss if key in given} | options, type(loss)
     name = plugins.refer(loss, folder)
     settings = plugins.portable(dict(table) | {"loss": None, "options": options}, folder)
-    spec: Plain = {"settings": settings | {"loss": name}, "noise": table.sigmas(n)}
-    spec["weights"] = np.ones(n)
+    settings["loss"] = name
+    spec: Plain = {"settings": settings, "noise": table.sigmas(n), "weights": np.ones(n)}
     if name in ZERO_CHAINS:
         return spec | {"kind": "zero-chain"}
     if name in LINEAR_TASKS:
-        spec["kind"], task = "linear", LINEAR_TASKS[name]
+        spec |= {"kind": "linear"} | _rows(load(LINEAR_TASKS[name], data), table.dtype)
     else:
-        own = _own_loss(spec["settings"])
-        spec["kind"], task = "custom", own.task
-        spec["settings"]["dtype"] = getattr(own, "dtype", None) or table.dtype
-    data, dtype = load(task), spec["settings"]["dtype"]
-    spec["rows"] = list(Shards.of(data.features, data.labels, data.offsets, dtype))
+        own = _own_loss(settings)
+        settings["dtype"] = getattr(own, "dtype", None) or table.dtype
+        if is_torch(own, folder):
+            from gossipnet.problems.neural import fitting
+
+            spec |= {"kind": "neural"} | fitting.specify(own, data, folder, load)
+            settings["datasets"] = spec.pop("datasets")
+        else:
+            spec |= {"kind": "custom"} | _rows(load(own.task, data), settings["dtype"])
     if table.weighting == "rows":
-        spec["weights"] = n * np.diff(data.offsets) / len(data.labels)
+        offsets = Shards(*spec["rows"]).offsets
+        spec["weights"] = n * np.diff(offsets) / offsets[-1]
+    return spec
+
+
+def _rows(data: Any, dtype: str) -> Plain:
+    part: Plain = {"rows": list(Shards.of(data.features, data.labels, data.offsets, dtype))}
     if data.test_features is not None:
-        spec["test"] = list(Shards.of(data.test_features, data.test_labels, None, dtype))
-    return spec | {"classes": len(data.classes)}
+        part["test"] = list(Shards.of(data.test_features, data.test_labels, None, dtype))
+    return part | {"classes": len(data.classes)}
 
 
 def shard(spec: Plain, agents: range) -> Plain:
@@ -63,16 +85,38 @@ def build_problem(spec: Plain) -> Problem:
         from gossipnet.problems.zero_chain import ZeroChain
 
         return ZeroChain(spec)
+    if spec["kind"] == "neural":
+        from gossipnet.problems.neural.problem import NeuralProblem
+
+        return NeuralProblem(spec, _own_loss(spec["settings"]))
     from gossipnet.problems.custom import CustomProblem
 
     return CustomProblem(spec, _own_loss(spec["settings"]))
 
 
+def build_learner(spec: Plain, problem: Any, agents: range, algorithm: Algorithm) -> Learner | None:
+    """None if the agents' steps are the problem's own `gradient` and `descend`."""
+    optimizer = algorithm.local_optimizer()
+    if spec["kind"] == "neural":
+        from gossipnet.problems.neural.module_learner import ModuleLearner
+
+        return ModuleLearner(problem, agents, optimizer, algorithm.batch_size)
+    if optimizer is None or spec["kind"] == "noise-only":
+        return None
+    from gossipnet.problems.neural.learner import VectorLearner
+
+    return VectorLearner(problem, agents, optimizer)
+
+
+def _find_loss(reference: str) -> Any:
+    names = dict.fromkeys([*LINEAR_TASKS, *ZERO_CHAINS]) | LOSS_CLASSES
+    return plugins.resolve(reference, "loss", names)
+
+
 def _own_loss(settings: Plain) -> Any:
     from gossipnet.problems.custom import Loss
 
-    names = dict.fromkeys([*LINEAR_TASKS, *ZERO_CHAINS]) | LOSS_CLASSES
-    found = plugins.resolve(settings["loss"], "loss", names)
+    found = _find_loss(settings["loss"])
     if not (isinstance(found, type) and issubclass(found, Loss)):
         raise InputError(f"problem.loss: {plugins.name_of(found)} is not a gossipnet.Loss class")
     return found.parse(plugins.restored(settings["options"]), "problem")

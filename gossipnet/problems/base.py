@@ -1,11 +1,12 @@
 """What runtimes and evaluation ask of a problem."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from gossipnet.agent import Array, Sample
+from gossipnet.agent import Array, Sample, Shapes
 
 Plain = dict[str, Any]
 
@@ -18,6 +19,36 @@ def penalty(models: Array, l2: float, nonconvex: float) -> Array:
 
 def penalty_gradient(x: Array, l2: float, nonconvex: float) -> Array:
     return (l2 + (2 * nonconvex / (1 + x * x) ** 2 if nonconvex else 0)) * x
+
+
+def pass_seconds(operations: float) -> float:
+    """About what one core needs for a call of a torch module. It only shares out work."""
+    return 2e-4 + operations / 5e10
+
+
+class Learner(Protocol):
+    """Steps for a block whose agents keep more than x: an optimizer's state, a module's buffers."""
+
+    has_optimizer: bool
+    repeats: Array
+    """The gradients that each agent took in the last `descend` beyond one a step."""
+
+    def gradient(self, x: Array, sample: Sample) -> Array: ...
+
+    def descend(
+        self, x: Array, sample: Sample, step_size: float, steps: int, correction: Array | None
+    ) -> Array: ...
+
+    def apply(self, x: Array, gradient: Array, step_size: float, active: Array) -> Array: ...
+
+    def statistics(self) -> Array: ...
+
+    def set_statistics(self, values: Array, active: Array) -> None: ...
+
+    def save(self) -> list[Plain]:
+        """A copy of what each agent keeps."""
+
+    def load(self, saved: list[Plain]) -> None: ...
 
 
 class Problem(ABC):
@@ -36,6 +67,18 @@ class Problem(ABC):
     """True if f is convex and its minimum is attained."""
     doubt: str | None = None
     """What the user should be warned of, known once `objective` has been called."""
+    statistics0: Array = np.empty(0, np.float32)
+    """What training changes beside x, such as batch norm's running means, at the start."""
+    is_large = False
+    """True if the agents' states are too large to be copied together."""
+
+    @property
+    def shapes(self) -> Shapes:
+        return [self.x0.shape]
+
+    def working(self) -> contextlib.AbstractContextManager[Any]:
+        """To stand around many calls, which then need not each set up a library."""
+        return contextlib.nullcontext()
 
     def unweighted(self) -> Self:
         """The same problem, with gradients that leave out the agents' weights."""

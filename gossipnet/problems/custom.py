@@ -1,16 +1,15 @@
 """A user's own loss on rows of data, with the built-in losses' samples, penalties and noise."""
 
-import math
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Literal, Protocol, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from pydantic import model_validator
 
 from gossipnet.agent import Array, Sample
-from gossipnet.draws import add_normal, key_of, uniform_at
+from gossipnet.draws import key_of, uniform_at
 from gossipnet.errors import InputError, unknown
-from gossipnet.kernels import cached_njit
+from gossipnet.kernels import cached_njit, read_only
 from gossipnet.plugins import blame
 from gossipnet.problems.base import Plain, penalty, penalty_gradient
 from gossipnet.problems.on_rows import ProblemOnRows
@@ -24,23 +23,6 @@ PART_VALUES = 2**22
 _ANY_KEY = np.uint64(0)
 Part = tuple[Array, Array, float]
 """Dense rows, their labels, and their share of a mean."""
-
-
-class FittedLoss(Protocol):
-    """A loss that has been fitted to the data's shape. Results are means over the rows given."""
-
-    x0: Array
-
-    def gradient(self, x: Array, rows: Array, labels: Array, seed: int | None) -> Array:
-        """`seed` is for the loss's own randomness, and None asks for the exact gradient."""
-
-    def score(
-        self, x: Array, rows: Array, labels: Array, differentiate: bool
-    ) -> tuple[float, Array | None, Array | None]:
-        """The loss, its gradient if asked for, and the predicted labels if there are any."""
-
-    def review(self, rows: Array, labels: Array) -> str | None:
-        """What the user should be warned of, if anything."""
 
 
 class Loss(Table):
@@ -76,9 +58,6 @@ class Loss(Table):
             raise ValueError(unknown("task", self.task, get_args(Task)))
         return self
 
-    def fit(self, features: int, outputs: int) -> FittedLoss:
-        return _Checked(self, features, outputs)
-
 
 class _Checked:
     """Calls a user's methods, and refuses results that numpy would quietly broadcast."""
@@ -90,16 +69,17 @@ class _Checked:
         if not np.array_equal(self.x0, loss.start(features, outputs)):
             raise self._refusal("start", "must give the same finite numbers at every call: seed it")
 
-    def gradient(self, x: Array, rows: Array, labels: Array, seed: int | None) -> Array:
+    def gradient(self, x: Array, rows: Array, labels: Array) -> Array:
         return self._shaped("gradient", self._loss.gradient(x, rows, labels), x.shape)
 
     def score(
         self, x: Array, rows: Array, labels: Array, differentiate: bool
     ) -> tuple[float, Array | None, Array | None]:
+        """The loss, its gradient if asked for, and the predicted labels if there are any."""
         predicted = self._loss.predict(x, rows)
         return (
             float(self._shaped("value", self._loss.value(x, rows, labels), ())),
-            self.gradient(x, rows, labels, None) if differentiate else None,
+            self.gradient(x, rows, labels) if differentiate else None,
             None if predicted is None else self._shaped("predict", predicted, labels.shape),
         )
 
@@ -109,7 +89,7 @@ class _Checked:
         offset, step = np.random.default_rng(0).normal(size=(2, self.x0.size))
         x, step = self.x0 + 1e-2 * offset, 1e-6 * step
         above, below = (self._loss.value(end, rows, labels) for end in (x + step, x - step))
-        predicted = 2 * self.gradient(x, rows, labels, None) @ step
+        predicted = 2 * self.gradient(x, rows, labels) @ step
         if abs(above - below - predicted) > 0.05 * abs(predicted) + 1e-12 * abs(above):
             return (
                 f"{type(self._loss).__name__}.gradient is not the gradient of its value: the "
@@ -140,30 +120,24 @@ class CustomProblem(ProblemOnRows):
         self.has_minimizer = loss.convex and self._l2 > 0 and self._nonconvex == 0
         try:
             outputs = spec["classes"] if loss.task == "multiclass" else 1
-            self._fitted = loss.fit(self._rows.width, outputs)
+            self._fitted = _Checked(loss, self._rows.width, outputs)
             self.x0 = self._fitted.x0.astype(self._dtype)
             if self.shard_sizes.any():
-                self._fitted.score(_frozen(self.x0), *self._few_rows(), True)
+                self._fitted.score(read_only(self.x0), *self._few_rows(), True)
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"problem.loss: {type(loss).__name__}: {blame(error)}") from None
 
     def gradient(self, first: int, x: Array, sample: Sample) -> Array:
-        gradients, x = np.zeros(x.shape, self._dtype), _frozen(x)
+        gradients, x = np.zeros(x.shape, self._dtype), read_only(x)
         for row in np.flatnonzero(sample.sizes):
             agent, size, out = first + int(row), sample.sizes[row], gradients[row]
             key = np.uint64(key_of(sample.stream, agent, sample.counter))
-            for part, (rows, labels, share) in enumerate(self._parts(self._rows, agent, size, key)):
-                seed = int(key) ^ part if size > 0 else None
-                gradient = self._fitted.gradient(x[row], rows, labels, seed)
+            for rows, labels, share in self._parts(self._rows, agent, size, key):
+                gradient = self._fitted.gradient(x[row], rows, labels)
                 out += gradient if share == 1 else share * gradient
-            if self._l2 or self._nonconvex:
-                out += penalty_gradient(x[row], self._l2, self._nonconvex)
-            if self._weights[agent] != 1:
-                out *= self._weights[agent]
-            if size > 0 and self._noise[agent]:
-                add_normal(key, self._noise[agent] / math.sqrt(out.size * size), out)
+            self.add_extras(agent, x[row], sample, int(row), out)
         return gradients
 
     def objective(self, models: Array) -> tuple[Array, Array, dict[str, Array]]:
@@ -201,7 +175,7 @@ class CustomProblem(ProblemOnRows):
         self, parts: Iterable[Part], models: Array, gradients: Array | None = None
     ) -> dict[str, Array]:
         """Each model's loss and accuracy. Adds to `gradients`, if given."""
-        models = _frozen(models.astype(self._dtype, copy=False))
+        models = read_only(models.astype(self._dtype, copy=False))
         losses, accuracy = np.zeros((2, len(models)))
         scores = {"loss": losses}
         differentiate = gradients is not None
@@ -245,31 +219,13 @@ class CustomProblem(ProblemOnRows):
             yield *self._dense(data, picked), len(picked) / count
 
     def _dense(self, data: Shards, picked: Array) -> tuple[Array, Array]:
-        if len(data.columns) == len(data.values):
-            rows = np.zeros((len(picked), data.width), self._dtype)
-            _scatter(data.values, data.columns, data.starts, picked, rows)
-        else:
-            rows = data.matrix()[picked]
-        return rows, data.labels[picked].astype(self._label_type)
+        return data.dense(picked), data.labels[picked].astype(self._label_type)
 
 
 def _part_length(data: Shards) -> int:
     return max(1, min(PART_ROWS, PART_VALUES // data.width))
 
 
-def _frozen(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 @cached_njit()
 def _draw_rows(key: np.uint64, begin: int, end: int, low: int, high: int) -> Array:
     return np.array([low + int(uniform_at(key, at) * (high - low)) for at in range(begin, end)])
-
-
-@cached_njit()
-def _scatter(values: Array, columns: Array, starts: Array, picked: Array, out: Array) -> None:
-    for place, row in enumerate(picked):
-        for entry in range(starts[row], starts[row + 1]):
-            out[place, columns[entry]] += values[entry]

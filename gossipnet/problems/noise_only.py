@@ -3,13 +3,18 @@
 import numpy as np
 
 from gossipnet import draws
-from gossipnet.agent import Array, Sample
+from gossipnet.agent import Array, Sample, Shapes
 from gossipnet.problems.base import Plain, Problem
 
 
 class NoiseOnly(Problem):
     def __init__(self, spec: Plain) -> None:
         self.x0, self.shard_sizes, self._sigmas = spec["x0"], spec["shard_sizes"], spec["noise"]
+        self._shapes, self.statistics0 = spec["shapes"], spec["statistics"]
+
+    @property
+    def shapes(self) -> Shapes:
+        return self._shapes
 
     def gradient(self, first: int, x: Array, sample: Sample) -> Array:
         agents = np.arange(first, first + len(x))

@@ -1,30 +1,30 @@
 """What all losses on rows of data have in common."""
 
 import copy
+import math
 from abc import abstractmethod
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from gossipnet.agent import Array
-from gossipnet.problems.base import Plain, Problem, penalty
+from gossipnet.agent import Array, Sample
+from gossipnet.draws import add_normal, key_of
+from gossipnet.problems.base import Plain, Problem, penalty, penalty_gradient
 from gossipnet.problems.shards import Shards
 
 _FEWEST_ROWS_EACH = 16
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-class ProblemOnRows(Problem):
-    scored_rows = 2**15
-    """The rows that all agents' models are scored on together, unless that leaves each too few."""
-
+class OnRows(Problem):
     def __init__(self, spec: Plain) -> None:
         settings = spec["settings"]
         self._rows = Shards(*spec["rows"])
         self._test = Shards(*spec["test"]) if spec.get("test") else None
         self._l2, self._nonconvex = settings["l2"], settings["nonconvex"]
         self._noise, self._weights = spec["noise"], spec["weights"]
+        self._is_perturbed = self._noise.any() or (self._weights != 1).any()
         self.shard_sizes = np.diff(self._rows.offsets)
 
     def unweighted(self) -> Self:
@@ -38,6 +38,27 @@ class ProblemOnRows(Problem):
     def _shard_shares(self, rows: Shards) -> Array:
         """What the mean over each shard counts for. The test rows are one shard."""
         return self._weights / len(self._weights) if rows is self._rows else np.ones(1)
+
+    @property
+    def has_extras(self) -> bool:
+        return bool(self._l2 or self._nonconvex or self._is_perturbed)
+
+    def add_extras(self, agent: int, x: Array, sample: Sample, row: int, gradient: Array) -> None:
+        """Make the gradient of the data that of f_i: its penalties, its weight and its noise."""
+        if self._l2 or self._nonconvex:
+            gradient += penalty_gradient(x, self._l2, self._nonconvex)
+        if self._weights[agent] != 1:
+            gradient *= self._weights[agent]
+        if (size := sample.sizes[row]) > 0 and self._noise[agent]:
+            key = np.uint64(key_of(sample.stream, agent, sample.counter))
+            add_normal(key, self._noise[agent] / math.sqrt(gradient.size * size), gradient)
+
+
+class ProblemOnRows(OnRows):
+    """One that scores many models at once."""
+
+    scored_rows = 2**15
+    """The rows that all agents' models are scored on together, unless that leaves each too few."""
 
     @abstractmethod
     def _differences(

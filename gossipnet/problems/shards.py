@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gossipnet.agent import Array
+from gossipnet.kernels import cached_njit
 
 
 class Shards(NamedTuple):
@@ -19,7 +20,14 @@ class Shards(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, features: Any, labels: Array, offsets: Array | None, dtype: str) -> "Shards":
+    def of(
+        cls,
+        features: Any,
+        labels: Array,
+        offsets: Array | None,
+        dtype: Any,
+        label_type: Any = np.float64,
+    ) -> "Shards":
         count, width = features.shape
         if isinstance(features, np.ndarray):
             values, columns = features.reshape(-1), np.empty(0)
@@ -30,7 +38,7 @@ class Shards(NamedTuple):
             np.ascontiguousarray(values, dtype),
             np.ascontiguousarray(columns, np.uint32),
             np.ascontiguousarray(starts, np.int64),
-            np.ascontiguousarray(labels, np.float64),
+            np.ascontiguousarray(labels, label_type),
             np.ascontiguousarray([0, count] if offsets is None else offsets, np.int64),
             width,
         )
@@ -48,6 +56,18 @@ class Shards(NamedTuple):
             self.width,
         )
 
+    def dense(self, picked: Array) -> Array:
+        """A copy of these rows."""
+        if len(self.columns) != len(self.values):
+            return self.matrix()[picked]
+        rows = np.zeros((len(picked), self.width), self.values.dtype)
+        _scatter(self.values, self.columns, self.starts, picked, rows)
+        return rows
+
+    def take(self, picked: Array) -> "Shards":
+        rows = self.dense(picked)
+        return Shards.of(rows, self.labels[picked], None, rows.dtype, self.labels.dtype)
+
     def matrix(self) -> Any:
         """A numpy or scipy view of all rows."""
         shape = (len(self.labels), self.width)
@@ -56,3 +76,10 @@ class Shards(NamedTuple):
         from scipy.sparse import csr_array
 
         return csr_array((self.values, self.columns.astype(np.int32), self.starts), shape)
+
+
+@cached_njit()
+def _scatter(values: Array, columns: Array, starts: Array, picked: Array, out: Array) -> None:
+    for place, row in enumerate(picked):
+        for entry in range(starts[row], starts[row + 1]):
+            out[place, columns[entry]] += values[entry]

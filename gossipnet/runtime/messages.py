@@ -10,6 +10,11 @@ from gossipnet.limits import MAX_FRAME_BYTES
 from gossipnet.network import frames
 from gossipnet.network.codecs import Codec, Uniform
 
+UNCODED = "uncoded"
+"""The rule of a part that no codec touches."""
+WIDE_BYTES = 2**17
+"""Messages from this size on are read where they lie, since a copy costs more than a call."""
+
 
 class Part(NamedTuple):
     width: int
@@ -40,11 +45,9 @@ def require_frame_size(size: int) -> None:
         raise ValueError(f"a message of {size:,} bytes is over the limit of 1 GiB")
 
 
-def plain_number_type(codec: Codec | None, dtype: Any) -> np.dtype:
-    """The numbers that an all-reduce sends, and adds to on the way."""
-    if codec is not None and not hasattr(codec, "wire"):
-        raise ValueError("allreduce() takes no codec but float32 or float16")
-    return np.dtype(getattr(codec, "wire", dtype))
+def uncoded(value: Array) -> Any:
+    """An argument of `compose` that travels as it is."""
+    return Weighted(Compressed(value, value), UNCODED)  # type: ignore[arg-type]
 
 
 class Message(NamedTuple):
@@ -107,7 +110,11 @@ def read_frames(
     """An array per part, with a row per frame."""
     shape = (len(received), layout.parts[-1].stop)
     table = np.frombuffer(b"".join(received), np.uint8).reshape(shape)
-    columns = [(part.width, table[:, part.start : part.stop].copy()) for part in layout.parts]
-    if codec is None:
-        return [encoded.view(dtype) for _, encoded in columns]
-    return [decode(encoded, width, dtype, codec) for width, encoded in columns]
+    arrays = []
+    for width, rule, start, stop in layout.parts:
+        encoded = table[:, start:stop].copy()
+        if codec is None or rule == UNCODED:
+            arrays.append(encoded.view(dtype))
+        else:
+            arrays.append(decode(encoded, width, dtype, codec))
+    return arrays

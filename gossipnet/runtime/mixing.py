@@ -1,40 +1,60 @@
 """The weighted sums of every runtime: one kernel and one order, by agent number."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numba import types
 
 from gossipnet.agent import Array
-from gossipnet.kernels import cached_njit
+from gossipnet.kernels import cached_njit, read_only
+
+
+@cached_njit(nogil=True)
+def _set_to_three(total: Array, a: Array, b: Array, c: Array, weights: Array) -> None:
+    real = total.dtype.type
+    u, v, w = real(weights[0]), real(weights[1]), real(weights[2])
+    for j in range(total.size):
+        total[j] = u * a[j] + v * b[j] + w * c[j]
+
+
+@cached_njit(nogil=True)
+def _add(total: Array, a: Array, weight: float) -> None:
+    u = total.dtype.type(weight)
+    for j in range(total.size):
+        total[j] += u * a[j]
 
 
 def _combine(
     starts: Array, rows: Array, weights: Array, table: Array, offset: int, out: Array
 ) -> None:
     """out[i] = the sum of weights[e] * table[rows[e], offset:] over e in starts[i]:starts[i+1]."""
-    real = out.dtype.type
     for i in range(out.shape[0]):
         total, e, stop = out[i], starts[i], starts[i + 1]
         if stop - e >= 3:
-            # Three rows to a pass, in the order of the loop below.
-            a, b, c = (
-                table[rows[e], offset:],
-                table[rows[e + 1], offset:],
-                table[rows[e + 2], offset:],
+            a, b, c = rows[e], rows[e + 1], rows[e + 2]
+            _set_to_three(
+                total, table[a, offset:], table[b, offset:], table[c, offset:], weights[e:]
             )
-            u, v, w = real(weights[e]), real(weights[e + 1]), real(weights[e + 2])
-            for j in range(total.size):
-                total[j] = u * a[j] + v * b[j] + w * c[j]
             e += 3
         else:
             total[:] = 0
         while e < stop:
-            a, u = table[rows[e], offset:], real(weights[e])
-            for j in range(total.size):
-                total[j] += u * a[j]
+            _add(total, table[rows[e], offset:], weights[e])
             e += 1
+
+
+def combine_apart(rows: Sequence[Array], weights: Array, total: Array) -> None:
+    """One such sum, of rows that lie in no common table."""
+    rows = [read_only(row) for row in rows]  # Each mix of flags would be compiled by itself.
+    done = 3 if len(rows) >= 3 else 0
+    if done:
+        _set_to_three(total, rows[0], rows[1], rows[2], read_only(weights))
+    else:
+        total[:] = 0
+    for row, weight in zip(rows[done:], weights[done:], strict=True):
+        _add(total, row, weight)
 
 
 @functools.cache

@@ -8,12 +8,17 @@ import numpy as np
 
 from gossipnet import draws
 from gossipnet.agent import Array, Sample, ServerAlgorithm, Sizes
+from gossipnet.algorithms import METHODS
+from gossipnet.algorithms.pieces.updates import moved
+from gossipnet.kernels import read_only
 from gossipnet.limits import MAX_BATCH
+from gossipnet.network.codecs import Codec, for_downloads, tensors_within
+from gossipnet.problems import build_learner
 from gossipnet.problems.base import Problem
 from gossipnet.runtime.fields import FieldGuard
 from gossipnet.runtime.spec import Job, Setting
 
-_PURPOSES = ("sample", "own", "common", "codec", "server")
+_PURPOSES = ("sample", "own", "common", "codec", "server", "factors")
 
 
 @dataclass(eq=False)
@@ -33,16 +38,29 @@ class RunContext:
         faults = self.setting.faults
         self.can_idle = faults.can_idle or (self.has_server and faults.can_lose)
         self.read_compute_time = False
-        self.codec = self.job.build_codec()
-        self.routes = self.setting.routes(self.job.trial)
+        self.is_built_in = self.job.method in METHODS
+        self._unshaped_codec = self.job.build_codec()
+        self._codecs: dict[tuple[int, int], Codec] = {}
+        self.codec = self.codec_for(0, self.problem.x0.size)
+        self.download_codec = for_downloads(self.codec)
+        self.routes = self.setting.routes(self.job)
         self.streams = {p: draws.stream(self.setting.seed, self.job.trial, p) for p in _PURPOSES}
         self.layouts: dict[Any, Any] = {}
         self._starts: dict[int, Array] = {}
 
+    def codec_for(self, start: int, width: int) -> Codec | None:
+        """The codec, told of the tensors that these columns of the model are."""
+        if self._unshaped_codec is None:
+            return None
+        if (start, width) not in self._codecs:
+            shapes = tensors_within(self.problem.shapes, start, width)
+            self._codecs[start, width] = self._unshaped_codec.for_tensors(shapes)
+        return self._codecs[start, width]
+
     def x0(self, size: int) -> Array:
         if size not in self._starts:
-            self._starts[size] = np.tile(self.problem.x0, (size, 1))
-            self._starts[size].setflags(write=False)
+            row = self.problem.x0[None]
+            self._starts[size] = read_only(np.tile(row, (size, 1)) if size > 1 else row)
         return self._starts[size]
 
     @cached_property
@@ -57,7 +75,10 @@ class Oracle:
         self._rows = slice(agents.start, agents.stop)
         self.n, self.lam = context.setting.n, context.setting.topology.lam
         self.ids = np.arange(agents.start, agents.stop)
-        self.x0 = context.x0(self._size)
+        self.x0, self.shapes = context.x0(self._size), context.problem.shapes
+        self._learner = build_learner(
+            context.setting.problem, self._problem, agents, context.algorithm
+        )
         self.noise = context.setting.problem["noise"][self._rows, None].copy()
         self.round = 0
         self._dtype, self._shape = self.x0.dtype, self.x0.shape
@@ -118,9 +139,11 @@ class Oracle:
         elif not isinstance(sample, Sample) or len(sample.sizes) != self._size:
             raise TypeError("the second argument of gradient() comes from agent.sample()")
         self._charge(sample, 1)
+        if self._learner:
+            return self._learner.gradient(self._model(x), sample)
         return self._problem.gradient(self._first, self._model(x), sample)
 
-    def _charge(self, sample: Sample, times: int) -> None:
+    def _charge(self, sample: Sample, times: Any) -> None:
         usual = sample.sizes is self._usual_sizes
         cost = self._usual_cost if usual else self._cost(sample.sizes)
         self._spent = self._spent + times * cost
@@ -133,8 +156,28 @@ class Oracle:
         sample = self.sample()
         self._next_sample += steps - 1
         self._charge(sample, steps)
+        if self._learner:
+            correction = None if correction is None else self._model(correction)
+            x = self._learner.descend(self._model(x), sample, step_size, steps, correction)
+            if self._learner.has_optimizer and (repeats := self._learner.repeats).any():
+                self._charge(sample, repeats if self._size > 1 else int(repeats[0]))
+            return x
         drift = self._context.no_correction if correction is None else self._model(correction)
         return self._problem.descend(self._first, self._model(x), sample, step_size, steps, drift)
+
+    def apply(self, x: Array, gradient: Array, step_size: float) -> Array:
+        x, gradient = self._model(x), self._model(gradient)
+        if self._learner and self._learner.has_optimizer:
+            return self._learner.apply(x, gradient, step_size, self._active())
+        return moved(x, step_size, gradient)
+
+    def _active(self) -> Array:
+        return np.ones(self._size, bool) if self._idle is None else ~self._idle
+
+    def _statistics(self) -> Array:
+        if self._learner:
+            return self._learner.statistics()
+        return np.tile(self._problem.statistics0, (self._size, 1))
 
     def _draw(self, purpose: str, owners: Array, width: int, kind: Any = draws.uniform) -> Array:
         index = self._drawn[purpose] = self._drawn.get(purpose, -1) + 1

@@ -1,4 +1,4 @@
-"""Joining what blocks and workers did into one report, and splitting snapshots again."""
+"""Joining what blocks and workers did into one report."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,10 +9,9 @@ import numpy as np
 from gossipnet.agent import Array
 from gossipnet.errors import RunError, warning_texts
 from gossipnet.network import frames
-from gossipnet.problems.base import Plain
 from gossipnet.runtime.block import Block
 from gossipnet.runtime.oracle import RunContext
-from gossipnet.runtime.spec import Report, Snapshot, Span
+from gossipnet.runtime.spec import Report, Span
 
 Work = tuple[Array, Array | None, Array | None]
 """A trace's `samples`, `seconds` and `skipped`."""
@@ -85,20 +84,21 @@ def report(
         blocks[0].agents.start,
         np.array(signatures, np.int64),
         *work_of(blocks, slice(None)),
-        _models(blocks),
+        _models(blocks, context.problem.statistics0.size),
         _recorded(blocks),
         np.array(blocks[-1].journal.finished_at) - began,
         None,
-        [block.snapshot() for block in blocks] if span.snapshot else None,
+        [block.snapshot() for block in blocks] if span.snapshot and not span.lean else None,
         context.read_compute_time,
         warning_texts(caught),
     )
 
 
-def _models(blocks: Sequence[Block]) -> Array:
+def _models(blocks: Sequence[Block], statistics: int) -> Array:
     x0, evaluations = blocks[0].x0, len(blocks[0].journal.models)
     sizes = [len(block.journal.models[0]) if evaluations else 0 for block in blocks]
-    models = np.empty((evaluations, sum(sizes), x0.shape[1]), x0.dtype)
+    width = x0.shape[1] + statistics
+    models = np.empty((evaluations, sum(sizes), width), x0.dtype)
     for block, size, stop in zip(blocks, sizes, itertools.accumulate(sizes), strict=True):
         if size:
             models[:, stop - size : stop] = block.journal.models
@@ -148,38 +148,6 @@ def merge(reports: Sequence[Report], first_round: int) -> Report:
 def _recorded_or_nan(report: Report, name: str) -> Array:
     shape = (len(report.models) + 1, report.samples.shape[1])
     return report.recorded.get(name, np.full(shape, np.nan))
-
-
-def regroup(snapshot: Snapshot | None, groups: Sequence[range]) -> Sequence[Plain | None]:
-    """A snapshot for other blocks. Only rowwise algorithms have blocks of different sizes."""
-    if snapshot is None:
-        return [None] * len(groups)
-    if [block["size"] for block in snapshot] == [len(group) for group in groups]:
-        return snapshot
-    sizes, state = np.concatenate([block["batch_sizes"] for block in snapshot]), joined(snapshot)
-    return [
-        {
-            "size": len(group),
-            "dtypes": snapshot[0]["dtypes"],
-            "server": snapshot[0].get("server") if group.start == 0 else None,
-            "batch_sizes": sizes[group.start : group.stop],
-            "state": {
-                name: value[group.start : group.stop] if isinstance(value, np.ndarray) else value
-                for name, value in state.items()
-            },
-        }
-        for group in groups
-    ]
-
-
-def joined(snapshot: Snapshot) -> Plain:
-    """The state of all agents of a rowwise algorithm, as that of one block."""
-    state = dict(snapshot[0]["state"])
-    for name, value in state.items():
-        if isinstance(value, np.ndarray):
-            state[name] = np.concatenate([block["state"][name] for block in snapshot])
-            state[name].setflags(write=False)
-    return state
 
 
 def split(n: int, parts: int) -> list[range]:

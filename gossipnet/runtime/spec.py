@@ -1,8 +1,8 @@
 """What a runtime is asked to do, and what it answers. All of it is plain data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from gossipnet import plugins, problems
 from gossipnet.agent import Algorithm, Array
@@ -15,13 +15,14 @@ from gossipnet.network.routes import Routes
 from gossipnet.network.sizing import Sizing
 from gossipnet.network.trace import Trace
 from gossipnet.network.values import Network
-from gossipnet.problems.base import Plain
+from gossipnet.problems.base import Plain, pass_seconds
 from gossipnet.problems.shards import Shards
 from gossipnet.topology import Topology
 
-Snapshot = list[Plain]
-"""Every block's `size`, `batch_sizes` and `state`, in the order of the agents. The first also has
-the state of the `server`, if there is one."""
+Snapshot = Iterable[Plain]
+"""Every `Block.snapshot`, in the order of the agents. Unless it is a list, it is too large to hold,
+and each pass over it reads one agent at a time."""
+Fetched = Literal["judged_models", "snapshot"]
 Judge = Callable[[Trace], PhaseTiming]
 
 
@@ -42,12 +43,12 @@ class Setting:
     def seed(self) -> int:
         return self.network.seed
 
-    def routes(self, trial: int) -> Routes:
-        return Routes(self.topology, self.faults, self.seed, trial)
+    def routes(self, job: "Job") -> Routes:
+        return Routes(self.topology, self.faults, self.seed, job.trial, job.in_pairs)
 
     def meter(self, job: "Job", saved: Any = None) -> Meter:
         sizing = Sizing(*job.sizing) if job.sizing else None
-        return Meter.restore(self.network, self.routes(job.trial), job.trial, saved, sizing)
+        return Meter.restore(self.network, self.routes(job), job.trial, saved, sizing)
 
     def to_plain(self, agents: range | None = None) -> Plain:
         """With `agents`, only their shards are included."""
@@ -83,8 +84,10 @@ class Job(NamedTuple):
     codec: str | None
     codec_fields: Plain
     trial: int
-    sizing: Sequence[int] | None = None
+    sizing: Sequence[Any] | None = None
     """The fields of a `Sizing`, under network.parameters."""
+    in_pairs: bool = False
+    """See `Algorithm.in_random_pairs`."""
 
     def build_algorithm(self) -> Algorithm:
         method = find_class(self.method, Algorithm, "algorithm", METHODS)
@@ -104,6 +107,8 @@ def gradient_seconds(setting: Setting, job: Job) -> float:
     rows = Shards(*setting.problem["rows"])
     work = job.build_algorithm().workload()
     batch = len(rows.labels) / setting.n if work.batch_size == "full" else work.batch_size
+    if setting.problem["kind"] == "neural":
+        return work.gradients * pass_seconds(batch * setting.problem["fit"]["operations"])
     call = 3e-4 if setting.problem["kind"] == "custom" else 3e-10 * rows.width
     row = 4e-8 + 5e-10 * len(rows.values) / len(rows.labels)
     return work.gradients * (call + batch * row)
@@ -123,6 +128,9 @@ class Span(NamedTuple):
     """For real-time pacing, the wall time of emulated time 0."""
     busy: Array | None = None
     """Under a deadline, the agents that miss the first round."""
+    lean: bool = False
+    """Keep no copy of any agent's state. The span cannot be played `again`, and its report has no
+    models and no snapshot: `Engine.fetch` gives those."""
 
 
 class Report(NamedTuple):
@@ -142,7 +150,7 @@ class Report(NamedTuple):
     """Wall seconds from the span's start to the end of each round."""
     latencies: Array | None
     """Under pacing, (rounds, 2): the sum of measured latencies, and their number."""
-    snapshot: Snapshot | None
+    snapshot: Any
     read_compute_time: bool
     warnings: list[str]
 
@@ -159,5 +167,8 @@ class Engine(Protocol):
 
     def advance(self, span: Span, judge: Judge | None) -> Report:
         """Play a span. With a `judge`, every phase is put to it before its messages are sent."""
+
+    def fetch(self, agent: int, what: Fetched) -> Any:
+        """One agent's `judged_models` or `snapshot`, as the last span left it."""
 
     def close(self) -> None: ...

@@ -1,5 +1,7 @@
 """The vector runtime: blocks of agents as coroutines in one process, without sockets."""
 
+import bisect
+import itertools
 import math
 import types
 from collections.abc import Callable, Generator, Sequence
@@ -11,15 +13,28 @@ import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.errors import RunError, noting_warnings
+from gossipnet.network.codecs import Codec
 from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Mixing, served
 from gossipnet.network.trace import Trace
 from gossipnet.problems import build_problem
-from gossipnet.runtime import reports
-from gossipnet.runtime.block import Block, Letters, collector_paused
-from gossipnet.runtime.messages import Layout, Message
+from gossipnet.runtime import reports, snapshots
+from gossipnet.runtime.block import Block, collector_paused
+from gossipnet.runtime.messages import WIDE_BYTES, Layout, Message
+from gossipnet.runtime.mixing import combine_apart
 from gossipnet.runtime.oracle import RunContext
-from gossipnet.runtime.spec import Job, Judge, Report, Setting, Snapshot, Span, gradient_seconds
+from gossipnet.runtime.phases import Letters
+from gossipnet.runtime.ring import Wire, mean_in_order, sum_along
+from gossipnet.runtime.spec import (
+    Fetched,
+    Job,
+    Judge,
+    Report,
+    Setting,
+    Snapshot,
+    Span,
+    gradient_seconds,
+)
 
 BLOCK_BYTES = 3 * 2**19
 """The size of one model array of a block: a round's arrays should fit the last cache."""
@@ -61,6 +76,8 @@ class VectorBlock(Block):
     ) -> list[Array]:
         if self._alone:
             mixing = self._fixed or self._mixing()
+        elif layout.parts[-1].stop >= WIDE_BYTES:
+            return await self._gossip_wide(layout, values)
         else:
             # Two sets of tables in turn: some blocks send again while others still read.
             self._turn ^= 1
@@ -76,25 +93,37 @@ class VectorBlock(Block):
             mixed.append(out)
         return mixed
 
+    async def _gossip_wide(self, layout: Layout, values: Sequence[Array]) -> list[Array]:
+        def by_agent(sent: list[list[Array]]) -> tuple[Mixing, list[list[Array]]]:
+            parts = zip(*sent, strict=True)
+            rows = [[row for block in part for row in block] for part in parts]
+            return self._fixed or self._mixing(), rows
+
+        mixing, tables = await self._meet([self._lent(value) for value in values], by_agent)
+        starts, senders = mixing.graph.starts, mixing.graph.senders
+        mixed = [np.empty((self._size, part.width), self._dtype) for part in layout.parts]
+        for part, table, out in zip(layout.parts, tables, mixed, strict=True):
+            weights = mixing.weights(part.rule)
+            for agent, total in zip(self.agents, out, strict=True):
+                heard = slice(starts[agent], starts[agent + 1])
+                combine_apart([table[sender] for sender in senders[heard]], weights[heard], total)
+        return mixed
+
     async def _exchange(self, message: Message, to: list[int], heard: list[int]) -> Letters:
         sent = await self._meet(dict(zip(to, message.values[0].copy(), strict=True)), list)
         return {
             sender: sent[sender][self._first] for sender in heard if self._first in sent[sender]
         }
 
-    async def _allreduce(self, shares: Array, wire: np.dtype) -> Array:
-        def add_up(sent: list[Array]) -> Array:
-            ring, table = self._routes.ring, np.concatenate(sent)
-            columns = np.arange(table.shape[1])
-            chunks = np.repeat(np.arange(self.n), np.diff(ring.bounds(len(columns))))
-            twice_around = np.tile(ring.order, 2)
-            with np.errstate(all="ignore"):
-                sums = table[twice_around[chunks], columns].astype(wire)
-                for turn in range(1, self.n):
-                    sums = (sums + table[twice_around[turn:][chunks], columns]).astype(wire)
-            return sums
+    async def _allreduce(self, shares: Array, wire: Wire) -> None:
+        shares[:] = await self._meet(shares, lambda sent: sum_along(self._routes.ring, sent, wire))
 
-        return await self._meet(shares, add_up)
+    async def _allgather(self, message: Message, codec: Codec) -> list[Array]:
+        def means(sent: list[Sequence[Array]]) -> list[Array]:
+            parts = zip(*sent, strict=True)
+            return [mean_in_order(itertools.chain(*part), self.n) for part in parts]
+
+        return await self._meet(message.values, means)
 
     async def _average(self, message: Message) -> Sequence[Array]:
         def serve(sent: list[Sequence[Array]]) -> Sequence[Array]:
@@ -154,6 +183,7 @@ class VectorEngine:
     def open(self, setting: Setting, job: Job, snapshot: Snapshot | None) -> None:
         if setting is not self._setting:
             self._setting, self._problem = setting, build_problem(setting.problem)
+        self._blocks = []
         context, count = RunContext(setting, self._problem, job), setting.n
         self._context = context
         if context.algorithm.is_rowwise() and not _needs_single_agents(context, snapshot):
@@ -163,7 +193,7 @@ class VectorEngine:
             if count > 1 or (heavy and not self._block_size):
                 count = min(setting.n, count + -count % self._threads)
         groups = reports.split(setting.n, count)
-        saved = reports.regroup(snapshot, groups)
+        saved = snapshots.regroup(snapshot, groups)
         self._blocks = [
             VectorBlock(self, context, *pair) for pair in zip(groups, saved, strict=True)
         ]
@@ -189,7 +219,11 @@ class VectorEngine:
         ]
         answer, stages = None, 1
         try:
-            with collector_paused(len(players)), noting_warnings() as warnings:
+            with (
+                self._problem.working(),
+                collector_paused(len(players)),
+                noting_warnings() as warnings,
+            ):
                 while meetings := self._run_stage(shares, answer, span.first):
                     answer = meetings[0].combine([meeting.item for meeting in meetings])
                     stages += 1
@@ -209,9 +243,18 @@ class VectorEngine:
 
     def _regroup_if_needed(self) -> None:
         setting = self._context.setting
-        snapshot = [block.snapshot() for block in self._blocks]
-        if len(snapshot) < setting.n and _needs_single_agents(self._context, snapshot):
-            self.open(setting, self._context.job, snapshot)
+        if len(self._blocks) < setting.n and self._context.can_idle:
+            snapshot = [block.snapshot() for block in self._blocks]
+            if _needs_single_agents(self._context, snapshot):
+                self.open(setting, self._context.job, snapshot)
+
+    def fetch(self, agent: int, what: Fetched) -> Any:
+        place = bisect.bisect(self._blocks, agent, key=lambda block: block.agents.start)
+        block = self._blocks[place - 1]
+        row = agent - block.agents.start
+        if what == "snapshot":
+            return snapshots.cut(block.snapshot(), row, row + 1)
+        return block.judged_models()[row : row + 1]
 
     def _choose_threads(self) -> int:
         """Threads help when kernels hold the time and hurt when Python does, so try both."""
@@ -247,7 +290,7 @@ def _needs_single_agents(context: RunContext, snapshot: Snapshot | None) -> bool
     """A block shares the plain numbers of its state, but an idle agent must keep its own."""
     if snapshot is None or not context.can_idle:
         return False
-    values = [value for block in snapshot for value in block["state"].values()]
+    values = (value for block in snapshot for value in block["state"].values())
     return not all(isinstance(value, np.ndarray) for value in values)
 
 

@@ -1,9 +1,8 @@
 """What a checkpoint holds for its reader, and checkpoints on their way to the disk."""
 
-import io
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,10 @@ import numpy as np
 
 from gossipnet import packing
 from gossipnet.agent import Array
+from gossipnet.problems.spread import mean_of
 from gossipnet.store import files
 from gossipnet.store.records import Checkpoint
+from gossipnet.store.state_files import StateFile
 
 GROUP_SECONDS = 0.5
 _THREADS = 16
@@ -30,7 +31,7 @@ def state_of(checkpoint: Checkpoint) -> dict[str, Any]:
             state[name] = values[0] if len(set(map(repr, values))) == 1 else values
         else:
             state[name] = np.concatenate(values) if len(shapes) == 1 else values
-    server = checkpoint.snapshot[0].get("server") or {"state": {}}
+    server = next(iter(checkpoint.snapshot)).get("server") or {"state": {}}
     return state | {f"server.{name}": value for name, value in server["state"].items()}
 
 
@@ -44,9 +45,32 @@ def models_of(checkpoint: Checkpoint) -> dict[str, Array]:
 
 
 def write_models(path: Path, checkpoint: Checkpoint, durable: bool) -> None:
-    content = io.BytesIO()
-    np.savez(content, **models_of(checkpoint))  # type: ignore[arg-type]
-    packing.write_atomically(path, [content.getbuffer()], durable)
+    with packing.replacing(path, durable) as file:
+        if isinstance(checkpoint.snapshot, StateFile):
+            checkpoint.snapshot.write_models(file, checkpoint.outputs)
+        else:
+            np.savez(file, **models_of(checkpoint))  # type: ignore[arg-type]
+
+
+def mean_model(checkpoint: Checkpoint) -> Array:
+    """The x that the run is judged by, followed by any statistics."""
+
+    def rows() -> Iterator[Array]:
+        for block in checkpoint.snapshot:
+            holder = block.get("server") or block
+            x = holder["state"]["x"]
+            yield from np.hstack([x, holder.get("statistics", x[:, :0])])
+            if holder is not block:
+                return
+
+    return mean_of(rows())
+
+
+def read_checkpoint(folder: Path, run: str) -> Checkpoint:
+    saved = files.read_record(files.checkpoint_path(folder, run), Checkpoint)
+    if saved.state_file:
+        saved.snapshot = StateFile(files.state_path(folder, run, saved.round), *saved.state_file)
+    return saved
 
 
 class CheckpointQueue:
@@ -61,10 +85,12 @@ class CheckpointQueue:
         if run in self._waiting:
             return self._waiting[run]
         path = files.checkpoint_path(self._folder, run)
-        return files.read_record(path, Checkpoint) if path.exists() else None
+        return read_checkpoint(self._folder, run) if path.exists() else None
 
     def put(self, run: str, checkpoint: Checkpoint) -> None:
         """The rows and trace that it covers must have been written."""
+        if isinstance(state := checkpoint.snapshot, StateFile):
+            checkpoint.state_file = [state.nbytes, state.agents]
         self._waiting[run] = checkpoint
 
     def write(self, now: bool) -> None:
@@ -85,7 +111,13 @@ class CheckpointQueue:
         checkpoint = self._waiting[run]
         if checkpoint.status != "running":
             write_models(files.model_path(self._folder, run), checkpoint, self._durable)
-        files.write_record(files.checkpoint_path(self._folder, run), checkpoint, self._durable)
+        stored = checkpoint.model_copy(update={"snapshot": None} if checkpoint.state_file else {})
+        files.write_record(files.checkpoint_path(self._folder, run), stored, self._durable)
+        if checkpoint.state_file:
+            own = checkpoint.snapshot.path
+            for path in own.parent.glob(files.state_path(self._folder, run, "*").name):
+                if path != own:
+                    path.unlink()
 
 
 def _sync(path: Path) -> None:

@@ -36,6 +36,10 @@ def checkpoint_path(folder: Path, run: str) -> Path:
     return folder / "checkpoints" / f"{run}.checkpoint"
 
 
+def state_path(folder: Path, run: str, round: int | str) -> Path:
+    return folder / "checkpoints" / f"{run}.{round}.state"
+
+
 def surroundings_path(folder: Path, point: int) -> Path:
     return folder / "checkpoints" / f"point-{point}.network"
 

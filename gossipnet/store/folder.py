@@ -13,7 +13,7 @@ import numpy as np
 from gossipnet.agent import Array
 from gossipnet.network.trace import Trace
 from gossipnet.store import files, migration
-from gossipnet.store.checkpoints import models_of
+from gossipnet.store.checkpoints import models_of, read_checkpoint
 from gossipnet.store.records import FORMAT, Checkpoint, RunRecord, Surroundings, TableRows
 
 
@@ -55,7 +55,8 @@ class Folder:
         return files.checkpoint_path(self.path, run).exists()
 
     def checkpoint(self, run: str) -> Checkpoint:
-        return files.read_record(self._located(files.checkpoint_path(self.source, run)), Checkpoint)
+        self._located(files.checkpoint_path(self.source, run))
+        return read_checkpoint(self.source, run)
 
     def models(self, run: str) -> Array:
         """A finished run's final models: from their own file, or else from its checkpoint."""

@@ -50,6 +50,7 @@ _METER_FIELDS = {
     ),
 }
 _OLD_NETWORK = {"transport": "ideal", "routed": False, "from_graph": ["latency", "bandwidth"]}
+_OLD_TORCH = {"flat": True, "batch_size": 1, "batch_norm": "frozen", "evaluation_rows": "all"}
 _SERVER_METHODS = ("centralized-sgd", "fedavg", "scaffold")
 Tables = dict[str, Any]
 """A run's DataFrame in each table that has rows of it."""
@@ -83,6 +84,15 @@ def keep_old_defaults(header: Header, format: int) -> None:
         header.defaults |= {f"network.{key}": value for key, value in _OLD_NETWORK.items()}
         for point in header.points:
             point.scenario["network"] = _OLD_NETWORK | point.scenario["network"]
+    if format == 1 and all(map(_is_of_torch, header.points)):
+        header.defaults |= {f"problem.{key}": value for key, value in _OLD_TORCH.items()}
+        header.defaults["network.compute"] = header.points[0].scenario["network"]["compute"]
+        for point in header.points:
+            point.scenario["problem"]["options"] |= _OLD_TORCH
+
+
+def _is_of_torch(point: PointRecord) -> bool:
+    return point.scenario["problem"]["loss"].partition(" ")[0] in ("torch", "TorchLoss")
 
 
 def install(migrated: Path, folder: Path) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from gossipnet import units
+from gossipnet.agent import OtherArrays
 from gossipnet.network.faults import Faults
 from gossipnet.network.values import Network
 from gossipnet.topology import Topology
@@ -51,8 +52,10 @@ class RunRecord(Record):
     reason: str = ""
     notes: list[str] = []
     mixing_rate: float = 1.0
-    sizing: list[int] | None = None
-    """See `Job.sizing`."""
+    sizing: list[Any] | None = None
+    in_pairs: bool = False
+    """For these two, see `Job`."""
+    other_arrays: OtherArrays = None
     read_compute_time: bool | None = False
     """None if that was not recorded."""
     rows_bytes: int = 0
@@ -149,6 +152,8 @@ class Checkpoint(Record):
     ended_by_rounds: bool = False
     """With more `rounds` the run would have gone on."""
     snapshot: Any = None
+    state_file: list[int] | None = None
+    """Its bytes and agents, if the snapshot lies in a file of its own."""
     meter: Any = None
     totals: dict[str, int | float] = dict.fromkeys(COSTS, 0)
     recorded: dict[str, float] = {}

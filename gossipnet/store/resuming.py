@@ -64,7 +64,8 @@ def _continue_from_checkpoint(folder: Folder, run: RunRecord, rounds: int | None
     run.read_compute_time = saved.read_compute_time
     run.rows_bytes = saved.rows_bytes + (0 if goes_on else saved.closing_bytes)
     run.trace_bytes = saved.trace_bytes
-    for _ in itertools.chain(folder.rows(run), folder.traces(run)):
+    states = saved.snapshot if goes_on and saved.state_file else ()
+    for _ in itertools.chain(folder.rows(run), folder.traces(run), states):
         pass  # Reading them checks them.
 
 
@@ -82,12 +83,12 @@ def _differences(stored: Header, wanted: Header, chosen: Sequence[set[str]]) -> 
                 continue
             if key not in _FREE and (key in old.scenario or key in keys):
                 yield from _changes(key, was, now, keys)
-        for key, what in _CHECKSUMS.items():
-            if old.facts[key] != new.facts[key]:
-                yield f"{what} changed{release}"
         for name, digest in old.code.items():
             if new.code.get(name) != digest:
                 yield f"{name} changed"
+        for key, what in _CHECKSUMS.items():
+            if old.facts[key] != new.facts[key]:
+                yield f"{what} changed{release}"
 
 
 def _has_grown(was: int | None, now: int | None) -> bool:

@@ -8,9 +8,9 @@ import contextlib
 import fcntl
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from gossipnet.errors import InputError, RunError
 from gossipnet.store import files, migration, resuming
@@ -18,6 +18,7 @@ from gossipnet.store.checkpoints import CheckpointQueue, write_models
 from gossipnet.store.csv_views import CsvViews
 from gossipnet.store.folder import Folder, read_models
 from gossipnet.store.records import TABLES, Checkpoint, Header, Progress, RunRecord, Surroundings
+from gossipnet.store.state_files import StateFile
 
 _OWN_NAMES = (
     *(f"{table}.csv" for table in TABLES),
@@ -84,6 +85,12 @@ class Writer:
 
     def checkpoint_of(self, id: str) -> Checkpoint | None:
         return self._checkpoints.get(id)
+
+    def spill(self, id: str, round: int, snapshot: Iterable[Any]) -> StateFile:
+        """For a checkpoint that is to follow."""
+        with self._writing():
+            path = files.state_path(self._folder, id, round)
+            return StateFile.write(path, snapshot, self._durable)
 
     def add_surroundings(self, point: int, surroundings: Surroundings) -> None:
         with self._writing():

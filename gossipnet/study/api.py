@@ -40,7 +40,7 @@ def run(
     `options` are those of the command: workers, jobs, realtime, restarts, timeout and ray.
 
     Raises InputError for bad input and RunError for a failed run. The latter's `results` hold
-    what was finished.
+    what was finished, as do those of a KeyboardInterrupt.
     """
     chosen = Options.parse({"runtime": runtime} | options)
     loaded = Scenario.of(scenario)
@@ -82,12 +82,13 @@ def carry_out(
                 engine.close()
             raise
         try:
-            with writer, _progress_bar(progress) as observe:
+            working = plan.points[0].world.objective.problem.working()
+            with writer, working, _progress_bar(progress) as observe:
                 for point in plan.points:
                     writer.add_surroundings(point.number, point.world.surroundings())
                 Driver(resources, writer, observe).drive(engine)
-        except RunError as error:
-            error.results = Results(Folder(folder, scratch))
+        except (RunError, KeyboardInterrupt) as error:
+            error.results = Results(Folder(folder, scratch))  # type: ignore[union-attr]
             raise
     return Results(Folder(folder, scratch))
 

@@ -25,7 +25,7 @@ _COLUMNS = ("Method", "Paper", "Parameters", "Vectors, phases a round", "Tolerat
 def _traffic(name: str, suffix: str, **fields: Any) -> str:
     """Vectors to each neighbour and phases, per round, as metered on a path of three agents."""
     known = find_method(name).model_fields
-    wanted = {"step_size": 0.01, "codec": "none"} | fields
+    wanted = {"step_size": 0.01, "codec": "none", "optimizer": "none"} | fields
     entry = {"name": name} | {key: value for key, value in wanted.items() if key in known}
     scenario = Scenario(
         data={"source": "synthetic", "features": _WIDTH, "rows": 12},
@@ -41,6 +41,12 @@ def _traffic(name: str, suffix: str, **fields: Any) -> str:
     return ", ".join(f"{count:g}{suffix}".replace("1R", "R") for count in counts)
 
 
+def _with_default(key: str, field: Any) -> str:
+    if field.is_required() or field.default is None:
+        return key
+    return f"{key} = {getattr(field.default, 'name', field.default)}"
+
+
 def _method_rows() -> Iterator[tuple[str, ...]]:
     for name in METHODS:
         method = find_method(name)
@@ -50,7 +56,7 @@ def _method_rows() -> Iterator[tuple[str, ...]]:
         suffix = "R" if "gossip_rounds" in fields else ""
         traffic = _traffic(name, suffix, gossip_rounds=1, **sure)
         parameters = [
-            key if field.is_required() or field.default is None else f"{key} = {field.default}"
+            _with_default(key, field)
             for key, field in fields.items()
             if key not in Algorithm.model_fields and key not in _SCHEDULE_KEYS
         ]

@@ -1,5 +1,6 @@
 """Takes a plan's runs to their end, in turn or side by side, and stores their progress."""
 
+import functools
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from gossipnet.runtime.spec import Engine
 from gossipnet.store.records import Progress
 from gossipnet.store.writer import Writer
 from gossipnet.study.engines import Resources
+from gossipnet.study.interrupts import deferred_interrupt
 from gossipnet.study.plan import PlannedRun
 from gossipnet.study.pool import ISOLATED, make_request, read_answer
 from gossipnet.study.run import Run
@@ -76,12 +78,20 @@ class Driver:
                 self._resources.options.realtime, self._resources.options.restarts
             )
             parts = world.setting, world.objective.problem, planned.job, settings
-            run = Run(*parts, engine, saved, self._resources.threads)
-            while going:
-                pausing = should_spread()
-                going = self._store(planned, run.advance(0 if pausing else FLUSH_SECONDS, pausing))
-                if pausing and going:
-                    return
+            spill = functools.partial(self._writer.spill, planned.id)
+            run = Run(*parts, engine, saved, self._resources.threads, spill)
+            # A trained module is a result in itself, so it is worth waiting for.
+            with deferred_interrupt(world.setting.problem["kind"] == "neural") as interrupted:
+                while going and not interrupted.is_set():
+                    pausing = should_spread()
+                    progress = run.advance(0 if pausing else FLUSH_SECONDS, pausing)
+                    going = self._store(planned, progress)
+                    if pausing:
+                        break
+                if going and interrupted.is_set():
+                    self._writer.add(planned.id, run.checkpoint())
+            if going:
+                return
             self._todo.popleft()
 
     def _side_by_side(self) -> None:

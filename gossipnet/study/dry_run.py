@@ -42,10 +42,12 @@ class DryRun(NamedTuple):
 
 def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job) -> DryRun:
     rounds = int(np.clip(_MOST_VALUES / (setting.n * problem.x0.size), 2, 50))
-    require_agent_memory(setting.n, problem.x0)
+    require_agent_memory(setting.n, problem)
     spec = {
         "kind": "noise-only",
         "x0": problem.x0,
+        "shapes": problem.shapes,
+        "statistics": problem.statistics0,
         "shard_sizes": problem.shard_sizes,
         "noise": sigmas,
         "weights": setting.problem["weights"],
@@ -61,8 +63,7 @@ def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job) -> DryR
     parts = [meter.cost_of_rounds(start.trace(0)), meter.cost_of_rounds(report.trace(1))]
     costs = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     kinds = frames.kind_of(report.signatures)
-    waves = {frames.END: 0, frames.MARK: 0, frames.AVERAGE: 2, frames.ALLREDUCE: 2 * setting.n - 2}
-    phases = sum(waves.get(kind, 1) for kind in kinds.tolist())
+    phases = sum(frames.waves_of(signature, setting.n) for signature in report.signatures.tolist())
     sizes = np.concatenate([block["batch_sizes"] for block in report.snapshot or []])
     payload = frames.payload_of(report.signatures[kinds != frames.DOWNLOAD]).sum()
     traffic = phases / rounds, float(payload / rounds), frames.ALLREDUCE in kinds

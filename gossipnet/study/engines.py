@@ -71,8 +71,8 @@ class Resources:
             connect(options.ray)
 
     def _check_room(self, world: World) -> None:
-        data_bytes = 8 * world.objective.data.get("values", 0)
-        require_agent_memory(world.setting.n, world.objective.problem.x0, data_bytes)
+        data_bytes = world.objective.data.get("bytes", 0)
+        require_agent_memory(world.setting.n, world.objective.problem, data_bytes)
         if self.options.runtime == "actors":
             from gossipnet.runtime.actors.local import check_limits
 
@@ -127,6 +127,8 @@ class Resources:
             return 1
         if options.ray:
             return min(options.jobs or len(self.plan.runs), len(self.plan.runs))
+        if not options.jobs and any(point.world.objective.problem.is_large for point in points):
+            return 1  # A pool would pass whole checkpoints back and forth.
         fitting = fitting_in_memory(_PROCESS_BYTES + 3 * max(map(run_memory, points)))
         wanted = options.jobs or max(1, min(self.threads, fitting))
         return min(wanted, len(self.plan.runs))

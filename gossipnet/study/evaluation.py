@@ -1,21 +1,26 @@
 """The error columns of metrics.csv. Evaluation is never charged to a run."""
 
+import functools
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gossipnet import verdict
-from gossipnet.agent import Array
+from gossipnet.agent import Algorithm, Array
 from gossipnet.errors import RunError
 from gossipnet.kernels import cached_njit
 from gossipnet.network.meter import Columns
 from gossipnet.problems.base import Problem
 from gossipnet.problems.linear import LinearProblem
+from gossipnet.problems.spread import distance_sq
 
 BASIC_ERRORS = ("loss", "grad_norm_sq", "consensus_error")
 _CACHED_MODEL_BYTES = 2**18
 _LARGE_DATA = 2**22
+_SHARE_OF_TRAINING = 0.2
+_SECONDS_A_DOUBLING = 0.15
 
 
 class Evaluation(NamedTuple):
@@ -27,12 +32,14 @@ class Evaluation(NamedTuple):
     least_loss: float | None
     own_models: bool
     """Whether the agents' models are scored on the data too, and not only their mean."""
+    pace: Sequence[float] | None = None
+    """If given, only so many standard rounds are evaluated: per round, and as the rounds double."""
 
     def rounds(self, first: int, last: int) -> list[int]:
         """The regular evaluations among these rounds."""
         if self.every is not None:
             return list(range(first + -first % self.every, last + 1, self.every))
-        standard = verdict.standard_rounds()
+        standard = _affordable(*self.pace) if self.pace else verdict.standard_rounds()
         return standard[(standard >= first) & (standard <= last)].tolist()
 
     def split(self, metrics: Columns) -> tuple[Columns, Columns]:
@@ -43,9 +50,27 @@ class Evaluation(NamedTuple):
         return regular, {name: values[-1:] for name, values in metrics.items()}
 
 
+def pace_of(problem: Any, algorithm: Algorithm, own_models: bool) -> list[float] | None:
+    """For a torch model. It follows counted operations, so that it is the same on any machine."""
+    if not hasattr(problem, "scorer"):
+        return None
+    batch_size, gradients, _ = algorithm.workload()
+    rows = problem.shard_sizes.mean() if batch_size == "full" else batch_size
+    training = len(problem.shard_sizes) * gradients * problem.scorer.seconds_for(rows)
+    each = problem.scorer.seconds(own_models)
+    return [_SHARE_OF_TRAINING * training / each, max(_SECONDS_A_DOUBLING / each, 0.5)]
+
+
+@functools.lru_cache(8)
+def _affordable(per_round: float, per_doubling: float) -> Array:
+    standard = verdict.standard_rounds()
+    earned = np.floor(per_round * standard + per_doubling * np.log2(1 + standard))
+    return standard[np.diff(earned, prepend=-1) > 0]
+
+
 def metric_rows(
     problem: Problem,
-    models: Array,
+    models: Any,
     evaluation: Evaluation,
     spent: Columns,
     recorded: Columns,
@@ -63,14 +88,6 @@ def metric_rows(
     return rows
 
 
-@cached_njit(nogil=True, fastmath={"reassoc"})
-def _distance_sq(x: Array, y: Array) -> float:
-    total = 0.0
-    for j in range(x.size):
-        total += (x[j] - y[j]) * (x[j] - y[j])
-    return total
-
-
 @cached_njit(nogil=True)
 def _spread(models: Array, optimum: Array, means: Array, errors: Array) -> None:
     """Per evaluation: the agents' mean, and their consensus error, mean and worst distance."""
@@ -83,16 +100,19 @@ def _spread(models: Array, optimum: Array, means: Array, errors: Array) -> None:
         for j in range(mean.size):
             mean[j] /= n
         for x in models[e]:
-            errors[0, e] += _distance_sq(x, mean) / n
+            errors[0, e] += distance_sq(x, mean) / n
             if optimum.size:
-                distance = _distance_sq(x, optimum)
+                distance = distance_sq(x, optimum)
                 errors[1, e] += distance / n
                 errors[2, e] = max(errors[2, e], distance)
 
 
-def evaluate(problem: Problem, models: Array, evaluation: Evaluation, threads: int = 1) -> Columns:
+def evaluate(problem: Problem, models: Any, evaluation: Evaluation, threads: int = 1) -> Columns:
     """A value per column for each (n, d) slice of `models`."""
-    _, optimum, least_loss, own_models = evaluation
+    _, optimum, least_loss, own_models, _ = evaluation
+    if scorer := getattr(problem, "scorer", None):
+        rows = [scorer.evaluate(agents, own_models, threads) for agents in models]
+        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
     means, errors = np.zeros((len(models), models.shape[2])), np.zeros((3, len(models)))
     _spread(
         np.require(models, requirements=["C", "W"]),

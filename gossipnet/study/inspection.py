@@ -46,13 +46,26 @@ def _graph(point: Point) -> dict[str, Any]:
 
 
 def _problem(point: Point) -> dict[str, Any]:
-    facts, estimates = point.world.facts, point.estimates
-    means, constants = sigma_means(estimates.sigmas), estimates.constants(False, None)
-    data = 8 * point.world.objective.data.get("values", 0)
+    facts, model = point.world.facts, point.world.objective.model
+    data = point.world.objective.data.get("bytes", 0)
     shown = {
         "rows": facts["data_rows"],
         "dimension": facts["dimension"],
         "optimal loss": facts["optimal_loss"],
+        "operations of a row's gradient": model.operations,
+        "statistics beside x": model.statistics or None,
+        # They take thousands of passes over the data, and no theorem here covers a network.
+        **({} if model.operations else _constants(point)),
+        "memory of data and one run": amount("bytes", data + run_memory(point)),
+    }
+    notes = {f"note {number}": note for number, note in enumerate(point.world.notes, 1)}
+    return {name: value for name, value in shown.items() if value is not None} | notes
+
+
+def _constants(point: Point) -> dict[str, Any]:
+    estimates = point.estimates
+    means, constants = sigma_means(estimates.sigmas), estimates.constants(False, None)
+    return {
         "initial gap": constants.initial_gap,
         "smoothness of f": constants.smoothness,
         "smoothness of each f_i": estimates.constants(True, None).smoothness,
@@ -65,10 +78,7 @@ def _problem(point: Point) -> dict[str, Any]:
         "node-specific saving": (means.quadratic / means.arithmetic) ** 2
         if means.arithmetic
         else None,
-        "memory of data and one run": amount("bytes", data + run_memory(point)),
     }
-    notes = {f"note {number}": note for number, note in enumerate(point.world.notes, 1)}
-    return {name: value for name, value in shown.items() if value is not None} | notes
 
 
 def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
@@ -81,6 +91,7 @@ def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
     }
     if dry.batch_sizes.min() > 0:
         facts["batches"] = f"{dry.batch_sizes.min():,} to {dry.batch_sizes.max():,} rows"
+    if dry.batch_sizes.min() > 0 and not point.world.objective.model.operations:
         variance = estimator_variance(point.estimates.sigmas, dry.batch_sizes)
         facts["variance of the agents' mean gradient"] = variance
     facts["expected rounds"] = rounds

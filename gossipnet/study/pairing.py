@@ -1,11 +1,16 @@
 """Checks that an algorithm suits its graph, faults and codec, and keeps its `rowwise` claim."""
 
+import math
+
 import numpy as np
 
-from gossipnet.agent import Algorithm, Condition, GraphFacts
+from gossipnet.agent import Algorithm, Condition, GraphFacts, Sample, ServerAlgorithm, Shapes
 from gossipnet.algorithms import METHODS, find_method
 from gossipnet.errors import InputError
-from gossipnet.network.codecs import Codec
+from gossipnet.network.codecs import Codec, PowerSGD
+from gossipnet.plugins import blame
+from gossipnet.problems import build_learner
+from gossipnet.problems.base import Problem
 from gossipnet.runtime.spec import Job, Setting, Span
 from gossipnet.runtime.vector import VectorEngine
 
@@ -42,6 +47,45 @@ def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]
     if not reasons:
         reasons += filter(None, [method.objection(GraphFacts(*facts, setting.faults.longest_gap))])
     return reasons
+
+
+def takes_no_optimizer() -> str:
+    takers = [name for name in METHODS if "optimizer" in find_method(name).model_fields]
+    return (
+        f"its update needs plain gradients, and takes no optimizer. These do: {', '.join(takers)}"
+    )
+
+
+def check_learner(job: Job, setting: Setting, problem: Problem) -> None:
+    """Try a step of the optimizer, so that its own objections come before the run."""
+    algorithm = job.build_algorithm()
+    if algorithm.batch_size == 1 and setting.problem.get("fit", {}).get("needs_pairs"):
+        raise InputError("the module's batch norm cannot train on a batch_size of 1")
+    if algorithm.local_optimizer() is None:
+        return
+    if (setting.problem["weights"] != 1).any() and not isinstance(algorithm, ServerAlgorithm):
+        raise InputError(
+            'problem.weighting = "rows" scales gradients, which an optimizer can undo; '
+            "only a server, as fedavg's, can weigh such agents"
+        )
+    learner = build_learner(setting.problem, problem, range(1), algorithm)
+    assert learner is not None
+    try:
+        learner.descend(problem.x0[None], Sample(0, 0, np.array([2])), 1e-3, 1, None)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"optimizer: {blame(error)}") from None
+
+
+def check_shapes(codec: Codec | None, shapes: Shapes) -> None:
+    if isinstance(codec, PowerSGD):
+        width = sum(map(math.prod, shapes))
+        if codec.for_tensors(shapes).size(width, np.uint8) == width:
+            raise InputError(
+                f"codec: powersgd of rank {codec.rank} would compress nothing. It needs a torch "
+                "model with a weight matrix that such factors shrink to half"
+            )
 
 
 def refusal(reasons: list[str], setting: Setting, codec: Codec | None) -> InputError:

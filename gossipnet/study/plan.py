@@ -28,13 +28,15 @@ from gossipnet.store.records import PointRecord, RunRecord
 from gossipnet.study import pairing
 from gossipnet.study.constants import Estimates
 from gossipnet.study.dry_run import DryRun, dry_run
-from gossipnet.study.evaluation import Evaluation
+from gossipnet.study.evaluation import Evaluation, pace_of
 from gossipnet.study.run import RunSettings
 from gossipnet.study.scenario import Scenario, hyperparameters, label_of, shown
 from gossipnet.study.stopping import Goal
 from gossipnet.study.tables import DEFAULT_ROUNDS, ScenarioTable
 from gossipnet.study.world import Objective, World, WorldBuilder, resolved
 from gossipnet.tables import chosen_keys
+
+_OWN_CODE = ("custom", "neural")
 
 
 @dataclass(eq=False)
@@ -86,7 +88,7 @@ class Point:
         jobs, problem = [variant.job for variant in self.variants], self.world.setting.problem
         classes = [("algorithm", job.method) for job in jobs if job.method not in METHODS]
         classes += [("codec", job.codec) for job in jobs if job.codec and job.codec not in CODECS]
-        if problem["kind"] == "custom" and problem["settings"]["loss"] not in LOSS_CLASSES:
+        if problem["kind"] in _OWN_CODE and problem["settings"]["loss"] not in LOSS_CLASSES:
             classes.append(("loss", problem["settings"]["loss"]))
         fields = [table for job in jobs for table in (job.fields, job.codec_fields)]
         return self.fingerprints.of(classes, [*fields, problem["settings"].get("options", {})])
@@ -149,6 +151,8 @@ class PlannedRun:
             unsupported="; ".join(self.variant.unsupported),
             mixing_rate=self.variant.algorithm.mixing_rate(),
             sizing=list(self.job.sizing or []) or None,
+            in_pairs=self.job.in_pairs,
+            other_arrays=self.variant.algorithm.other_arrays,
         )
 
     def settings(self, realtime: bool, restarts: int) -> RunSettings:
@@ -156,7 +160,8 @@ class PlannedRun:
         goal = Goal(table.most_rounds, table.stop.budgets(), point.metric, table.stop.error)
         own_models = point.metric.startswith("agent_")
         reference = objective.optimum, objective.least_loss
-        evaluation = Evaluation(table.evaluate_every, *reference, own_models)
+        pace = pace_of(objective.problem, self.variant.algorithm, own_models)
+        evaluation = Evaluation(table.evaluate_every, *reference, own_models, pace)
         outputs = list(self.variant.algorithm.saved_arrays)
         return RunSettings(goal, evaluation, outputs, realtime, restarts)
 
@@ -185,7 +190,7 @@ class Plan:
         jobs = [variant.job for point in self.points for variant in point.variants]
         problems = [point.world.setting.problem for point in self.points]
         named = {name for job in jobs for name in (job.method, job.codec) if name}
-        named |= {spec["settings"]["loss"] for spec in problems if spec["kind"] == "custom"}
+        named |= {spec["settings"]["loss"] for spec in problems if spec["kind"] in _OWN_CODE}
         fields = [[job.fields, job.codec_fields] for job in jobs]
         inner = plugins.references_in([fields, [spec["settings"] for spec in problems]])
         return (named - {*METHODS, *CODECS}) | inner
@@ -237,13 +242,14 @@ def _default_metric(objectives: list[Objective]) -> str:
 
 
 def run_memory(point: Point) -> int:
-    return limits.ARRAYS_PER_AGENT * point.world.setting.n * point.world.objective.problem.x0.nbytes
+    return limits.agent_memory(point.world.setting.n, point.world.objective.problem)
 
 
 def _check_point(point: Point) -> None:
     n, x0 = point.world.setting.n, point.world.objective.problem.x0
-    data = 8 * point.world.objective.data.get("values", 0)
-    gathered = limits.GATHERED_PER_AGENT * n * x0.nbytes  # The agents' hosts check the rest.
+    data = point.world.objective.data.get("bytes", 0)
+    held = 2 if point.world.objective.problem.is_large else n
+    gathered = limits.GATHERED_PER_AGENT * held * x0.nbytes  # The agents' hosts check the rest.
     require_memory(gathered + data, f"a run of {n:,} agents with {x0.size:,} parameters")
     if 2 * x0.nbytes > MAX_FRAME_BYTES:
         raise InputError(f"a model of {x0.size:,} parameters is too large for a 1 GiB message")
@@ -271,6 +277,8 @@ def _entries(scenario: Scenario) -> list[tuple[str, Plain]]:
             label = " ".join([label_of(entry), *(f"{k}={shown(v)}" for k, v in chosen.items())])
             if not label.strip() or not label.isprintable():
                 raise InputError(f"algorithm: the label {label!r} must be one line of text")
+            if "optimizer" in entry and "optimizer" not in method.model_fields:
+                raise InputError(f"algorithm {label}: {pairing.takes_no_optimizer()}")
             if not _has_preset(method, entry):  # Typing errors are found before any data is read.
                 with blaming(f"algorithm {label}: "):
                     method.parse(hyperparameters(method, entry | chosen))
@@ -304,6 +312,11 @@ def _variant(point: Point, label: str, entry: Plain) -> Variant:
         if longer.record() != variant.record():  # A schedule or a preset follows the run's length.
             variant = _variant_for(point.expected_rounds(variant), point, label, entry)
     codec = variant.job.build_codec()
+    pairing.check_learner(variant.job, setting, point.world.objective.problem)
+    pairing.check_shapes(codec, point.world.objective.model.shapes)
+    if variant.job.sizing and variant.job.method not in METHODS:
+        with contextlib.suppress(RunError):  # As in `_starved_phase`.
+            point.dry_run(variant)  # It refuses messages whose planned size would be a guess.
     variant.unsupported = pairing.unmet(variant.algorithm, setting, codec)
     if not variant.unsupported and setting.faults.conditions() and _all_reduces(point, variant):
         variant.unsupported.append(pairing.NEEDS_EVERYONE)
@@ -347,14 +360,18 @@ def _variant_for(rounds: int, point: Point, label: str, entry: Plain) -> Variant
         constants = point.estimates.constants(theorem.smoothness_of_each_agent, rounds or None)
         preset = theory.preset(reference, str(entry["preset"]), constants, epsilon)
         given = preset.parameters | given
+    if loss := getattr(point.world.objective.problem, "loss", None):
+        is_open = "batch_size" not in given and method.model_fields["batch_size"].default == 1
+        given |= {"batch_size": loss.batch_size} if is_open else {}
     given |= method.parse(given).derived(topology.n, topology.lam, rounds)
     algorithm = method.parse(given)
     codec_name, codec_fields = _codec(algorithm.codec, point)
     fields = plugins.portable(dict(algorithm) | {"codec": None}, folder)
-    job = Job(reference, fields, codec_name, codec_fields, 0)
+    job = Job(reference, fields, codec_name, codec_fields, 0, in_pairs=algorithm.in_random_pairs)
     if parameters := point.table.network.parameters:
-        x0 = point.world.objective.problem.x0
-        job = job._replace(sizing=Sizing.of(job.build_codec(), x0.dtype, x0.size, parameters))
+        model = point.world.objective.model
+        sizing = Sizing.of(job.build_codec(), model, parameters, algorithm.other_arrays)
+        job = job._replace(sizing=sizing)
     return Variant(label, job, algorithm, [], preset)
 
 

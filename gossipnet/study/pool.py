@@ -46,6 +46,9 @@ class Pool(Protocol):
 def make_request(
     runtime: str, job: Job, settings: RunSettings, checkpoint: Checkpoint | None, software: Plain
 ) -> bytes:
+    if checkpoint and checkpoint.state_file:
+        held = {"snapshot": list(checkpoint.snapshot), "state_file": None}
+        checkpoint = checkpoint.model_copy(update=held)
     saved = checkpoint and checkpoint.model_dump()
     return packing.dumps([runtime, job, settings, saved, software, SLICE_SECONDS])
 
@@ -89,7 +92,7 @@ def _advance(key: object, packed_setting: Any, request: bytes, handed: bytes) ->
             setting = Setting.from_plain(packing.loads(packed_setting))
             _BUILT[key] = setting, build_problem(setting.problem)
         setting, problem = _BUILT[key]
-        require_agent_memory(setting.n, problem.x0)
+        require_agent_memory(setting.n, problem)
         checkpoint = saved and Checkpoint(**saved)
         run = Run(setting, problem, Job(*job), RunSettings.from_plain(settings), engine, checkpoint)
         return run.advance(seconds + len(request) / 2e7, pausing=True)

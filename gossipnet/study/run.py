@@ -11,11 +11,12 @@ from gossipnet.limits import MAX_ROUNDS
 from gossipnet.network.meter import Columns
 from gossipnet.network.trace import Trace
 from gossipnet.problems.base import Problem
-from gossipnet.runtime.spec import Engine, Job, Report, Setting, Span, WorkersLost
+from gossipnet.runtime.spec import Engine, Job, Judge, Report, Setting, Snapshot, Span, WorkersLost
 from gossipnet.store.records import COSTS, MONEY, Checkpoint, Progress, TableRows
 from gossipnet.study import spans
 from gossipnet.study.deadlines import cut_off_note
 from gossipnet.study.evaluation import Evaluation, metric_rows
+from gossipnet.study.lean import EachAgent, Spill
 from gossipnet.study.stopping import Goal, Stop, StopRules
 from gossipnet.study.wall_clock import WallClock
 
@@ -55,9 +56,12 @@ class Run:
         engine: Engine,
         checkpoint: Checkpoint | None,
         threads: int = 1,
+        spill: Spill | None = None,
     ) -> None:
+        """With `spill`, a large problem's spans are lean: a round each, with no copies."""
         self._setting, self._problem, self._job, self._settings = setting, problem, job, settings
         self._engine, self._threads = engine, threads
+        self._spill = spill if problem.is_large else None
         self._last_round = MAX_ROUNDS if settings.goal.rounds is None else settings.goal.rounds
         self._checkpoint = checkpoint or Checkpoint()
         self._round = self._reported = self._checkpoint.round
@@ -85,6 +89,14 @@ class Run:
                 break
             if not pausing and time.perf_counter() >= end:
                 break
+        return progress
+
+    def checkpoint(self) -> Progress:
+        """Where the run stands, without a further round."""
+        progress = Progress(round=self._reported)
+        if self._is_open and self._checkpoint.round < self._round == self._reported:
+            span = Span(self._round + 1, self._round, snapshot=True, lean=bool(self._spill))
+            self._save(self._advance(span, None), False, progress)
         return progress
 
     def _fail(self, failure: RunError, progress: Progress) -> None:
@@ -132,6 +144,9 @@ class Run:
             last = min(last, self._reported)  # These are being replayed after a loss.
         elif self._settings.realtime or first <= self._single_rounds_until:
             last = first
+        if self._spill:
+            last = min(first, last)
+            snapshot |= self._rules.is_nearly_spent(self._round, self._totals)
         evaluated = self._settings.evaluation.rounds(first, last)
         if len(evaluated) > self._sizer.most_evaluations:
             evaluated = evaluated[: self._sizer.most_evaluations]
@@ -143,6 +158,7 @@ class Run:
         busy = self._meter.busy if self._setting.faults.deadline else None
         snapshot = snapshot or self._timer.due
         span = Span(first, last, evaluated, snapshot=snapshot, origin=self._clock.origin, busy=busy)
+        span = span._replace(lean=bool(self._spill))
         return _ending_at(span, last) if last == self._last_round else span
 
     def _play(self, progress: Progress, snapshot: bool) -> None:
@@ -152,10 +168,16 @@ class Run:
         meter_before = self._meter.copy()
         played = self._measure(span)
         stop = self._rules.first_stop(played.costs, played.totals, played.metrics)
-        if stop is not None:
+        if stop is not None and span.lean and stop.round in span.evaluated:
+            snapshot_now = played.report.snapshot or self._spilled(stop.round)
+            played = played._replace(report=played.report._replace(snapshot=snapshot_now))
+            stop = self._rules.divergence(played.metrics) or stop
+        elif stop is not None:
             # The round to stop at is known only afterwards, so play up to it once more.
             self._meter = meter_before
-            span = _ending_at(span, stop.round)._replace(again=True, origin=None)
+            if span.lean:
+                self._return_to(span.first - 1)
+            span = _ending_at(span, stop.round)._replace(again=not span.lean, origin=None)
             played = self._measure(span) if span.last >= span.first else self._take_back(span)
             stop = self._rules.divergence(played.metrics) or stop
         elif span.last == self._last_round:
@@ -171,11 +193,32 @@ class Run:
         if stop is not None:
             self._close(stop, closing, progress)
         if played.report.snapshot is not None and (is_news or stop):
-            self._save(played, bool(closing), progress)
+            self._save(played.report, bool(closing), progress)
+
+    def _return_to(self, round: int) -> None:
+        """Bring the engine back to the end of this round, by way of the last checkpoint."""
+        saved = self._checkpoint
+        meter = self._setting.meter(self._job, saved.meter)
+        self._engine.open(self._setting, self._job, saved.snapshot)
+        for again in range(saved.round + 1, round + 1):
+            is_judged = again > 0 and self._setting.faults.deadline
+            span = Span(again, again, busy=meter.busy if is_judged else None, lean=True)
+            report = self._engine.advance(span, meter.copy().judge if is_judged else None)
+            meter.play(report.trace(again))
+
+    def _advance(self, span: Span, judge: Judge | None) -> Report:
+        report = self._engine.advance(span, judge)
+        if span.lean and span.snapshot:
+            return report._replace(snapshot=self._spilled(span.last))
+        return report
+
+    def _spilled(self, round: int) -> Snapshot:
+        assert self._spill is not None
+        return self._spill(round, EachAgent(self._engine, self._setting.n, "snapshot"))
 
     def _measure(self, span: Span) -> Played:
         judged = span.first > 0 and (span.origin is not None or self._setting.faults.deadline)
-        report = self._engine.advance(span, self._meter.copy().judge if judged else None)
+        report = self._advance(span, self._meter.copy().judge if judged else None)
         trace = report.trace(span.first)
         costs = self._meter.cost_of_rounds(trace)
         counted = [key for key in (*COSTS, MONEY) if key in costs]
@@ -190,7 +233,7 @@ class Run:
         """End the run where the span began. That round may not have been evaluated yet."""
         if self._settings.evaluation.rounds(span.last, span.last):
             span = span._replace(evaluated=[])
-        report = self._engine.advance(span, None)
+        report = self._advance(span, None)
         spent = {key: np.array([value]) for key, value in self._totals.items()}
         spent["round"] = np.array([span.last])
         recorded = {name: np.array([mean]) for name, mean in self._recorded.items()}
@@ -200,8 +243,9 @@ class Run:
     def _evaluate(self, report: Report, spent: Columns, recorded: Columns) -> Columns:
         if not len(report.models):
             return {}
-        evaluation = self._settings.evaluation
-        return metric_rows(self._problem, report.models, evaluation, spent, recorded, self._threads)
+        evaluation, n = self._settings.evaluation, self._setting.n
+        models = [EachAgent(self._engine, n, "judged_models")] if self._spill else report.models
+        return metric_rows(self._problem, models, evaluation, spent, recorded, self._threads)
 
     def _move_on(self, played: Played, regular: Columns, seconds: float) -> None:
         self._round = played.span.last
@@ -229,14 +273,14 @@ class Run:
         lateness = self._clock.complaint(self._meter.now)
         progress.notes += filter(None, [stop.note, lateness, cut_off_note(links, self._setting.n)])
 
-    def _save(self, played: Played, evaluated_as_last: bool, progress: Progress) -> None:
+    def _save(self, report: Report, evaluated_as_last: bool, progress: Progress) -> None:
         at_last_round = self._round == self._last_round
         progress.checkpoint = self._checkpoint = Checkpoint(
             round=self._round,
             status=progress.status,
             # A longer run would not have evaluated this round, nor stopped for its error.
             ended_by_rounds=at_last_round and (progress.status == "done" or evaluated_as_last),
-            snapshot=played.report.snapshot,
+            snapshot=report.snapshot,
             meter=self._meter.save(),
             totals=self._totals,
             recorded=self._recorded,
@@ -245,7 +289,7 @@ class Run:
             wall=self._clock.elapsed,
         )
         progress.checkpoint_covers = (len(progress.rows), len(progress.traces))
-        self._timer.saved(played.report)
+        self._timer.saved(report.snapshot)
 
 
 def _table_rows(**tables: Columns) -> list[TableRows]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gossipnet import plugins
+from gossipnet import plugins, problems
 from gossipnet.agent import Algorithm
 from gossipnet.algorithms import METHODS
 from gossipnet.errors import InputError, unknown
@@ -184,7 +184,11 @@ class Scenario:
         )
 
     def table(self) -> ScenarioTable:
-        return ScenarioTable.parse(self.tables)
+        problem, network = (self.tables.get(key, {}) for key in ("problem", "network"))
+        loss = problem.get("loss") if isinstance(problem, dict) else None
+        if isinstance(network, dict) and problems.is_torch(loss, self.folder):
+            network = {"compute": "counted"} | network
+        return ScenarioTable.parse(self.tables | {"network": network})
 
     def points(self) -> list[SweepPoint]:
         """Every combination of the [sweep] table's lists with each of its `cases`."""
@@ -289,7 +293,7 @@ def _set(table: Any, path: list[Any], value: Any, key: str) -> None:
     if path[0] == "algorithm" and len(path) > 2:
         table, path = table["algorithm"][path[1]], path[2:]
     for part in path[:-1]:
-        if part == "codec" and isinstance(table.get(part), str):
+        if part in ("codec", "optimizer") and isinstance(table.get(part), str):
             table[part] = {"name": table[part]}
         table = table.setdefault(part, {})
         if not isinstance(table, dict):

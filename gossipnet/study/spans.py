@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import Any
 
 from gossipnet.runtime.spec import Report, Span
 
@@ -48,7 +49,12 @@ class CheckpointTimer:
     def restart(self, due_at_once: bool = False) -> None:
         self._last = -math.inf if due_at_once else time.perf_counter()
 
-    def saved(self, report: Report) -> None:
-        values = (value for block in report.snapshot or [] for value in block["state"].values())
-        self._cost = sum(getattr(value, "nbytes", 0) for value in values) / _DISK_BYTES_A_SECOND
+    def saved(self, snapshot: Any) -> None:
+        self._cost = _bytes_in(snapshot) / _DISK_BYTES_A_SECOND
         self.restart()
+
+
+def _bytes_in(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_bytes_in, value.values() if isinstance(value, dict) else value))
+    return getattr(value, "nbytes", 0)

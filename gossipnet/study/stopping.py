@@ -101,6 +101,13 @@ class StopRules:
         shares = [totals[key] / budget for key, budget in self._goal.budgets.items()]
         return min(1.0, max([round / (self._goal.rounds or math.inf), *shares]))
 
+    def is_nearly_spent(self, round: int, totals: dict[str, float]) -> bool:
+        """Whether the round after the next may be over a budget, at the pace so far."""
+        budgets = self._goal.budgets.items()
+        return round > 0 and any(
+            totals[key] * (round + 2.5) / round > most for key, most in budgets
+        )
+
     def unspent(self, totals: Columns) -> str:
         """A note for a run that its `rounds` have ended well within its budgets."""
         share = self.share_done(0, {key: values[-1] for key, values in totals.items()})

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from gossipnet import packing, plugins, problems
 from gossipnet.agent import Array
@@ -13,7 +15,7 @@ from gossipnet.data import load_dataset
 from gossipnet.errors import noting_warnings, warning_texts
 from gossipnet.limits import require_memory
 from gossipnet.network.faults import Faults
-from gossipnet.network.sizing import planning_notes
+from gossipnet.network.sizing import ModelSize, planning_notes
 from gossipnet.network.values import build_network
 from gossipnet.problems.base import Plain, Problem
 from gossipnet.problems.optimum import reference_optimum
@@ -36,6 +38,12 @@ class Objective:
     wants_reference: bool
 
     @cached_property
+    def model(self) -> ModelSize:
+        x0, operations = self.problem.x0, self.spec.get("fit", {}).get("operations")
+        statistics = self.problem.statistics0.size
+        return ModelSize(x0.size, x0.dtype.name, self.problem.shapes, statistics, operations)
+
+    @cached_property
     def optimum(self) -> Array | None:
         if not (self.wants_reference and self.problem.has_minimizer):
             return None
@@ -55,7 +63,9 @@ class Objective:
     @cached_property
     def metrics(self) -> list[str]:
         everything = Evaluation(None, self.optimum, self.least_loss, own_models=True)
-        return list(evaluate(self.problem, self.problem.x0[None, None], everything))
+        x0, statistics = self.problem.x0, self.problem.statistics0
+        start = np.append(x0, statistics.astype(x0.dtype))
+        return list(evaluate(self.problem, start[None, None], everything))
 
     @cached_property
     def doubts(self) -> list[str]:
@@ -75,8 +85,8 @@ class World:
     def notes(self) -> list[str]:
         setting, objective = self.setting, self.objective
         notes = objective.notes + objective.doubts + setting.topology.notes + setting.network.notes
-        x0 = objective.problem.x0
-        return notes + planning_notes(setting.network.parameters, x0.size, x0.dtype)
+        network = setting.network
+        return notes + planning_notes(network.parameters, objective.model, network.counted_compute)
 
     def surroundings(self) -> Surroundings:
         plain = self.setting.to_plain()
@@ -90,7 +100,10 @@ class World:
         structure = [[graph[key] for key in ("starts", "senders", "weights")] for graph in graphs]
         for part in packing.pack([structure, network]):
             digest.update(part)
-        return {
+        spec, own = self.objective.spec, {}
+        if spec["kind"] == "neural":
+            own["module"] = cast(Any, self.objective.problem).record(spec["settings"]["options"])
+        return own | {
             "agents": topology.n,
             "links": int(topology.backbone.is_link.sum()),
             "lambda": topology.lam,
@@ -122,13 +135,15 @@ class WorldBuilder:
         topology = self._once(
             (table.topology, seed), lambda: build_topology(table.topology, seed=seed, folder=folder)
         )
-        network = self._once(
-            (table.network, topology), lambda: build_network(table.network, topology, seed, folder)
-        )
         faults = self._once((table.faults, topology), lambda: Faults.of(table.faults, topology))
         objective = self._once(
             (table.problem, table.data, topology.n, seed),
             lambda: self._objective(table, topology.n, folder),
+        )
+        model = objective.model
+        network = self._once(
+            (table.network, topology, model.operations and model),
+            lambda: build_network(table.network, topology, seed, folder, model=model),
         )
         return self._once(
             (objective, network, faults),
@@ -139,22 +154,29 @@ class WorldBuilder:
         facts: Plain = {}
         notes: list[str] = []
 
-        def read(task: Any) -> Any:
-            data = load_dataset(table.data, agents=n, seed=table.seed, task=task, folder=folder)
-            self._data_bytes += 8 * data.features.size
+        def read(task: Any, source: Any, as_given: bool) -> Any:
+            data = load_dataset(
+                source, agents=n, seed=table.seed, task=task, folder=folder, as_given=as_given
+            )
+            self._data_bytes += _bytes_of(data)
             require_memory(self._data_bytes, "the data of all points of the sweep")
             return data
 
-        def load(task: Any) -> Any:
-            data = self._once((table.data, n, table.seed, task), lambda: read(task))
+        def load(task: Any, source: Any, as_given: bool = False) -> Any:
+            key = source, n, table.seed, task, as_given
+            data = self._once(key, lambda: read(task, source, as_given))
+            facts.update(bytes=_bytes_of(data))
             facts.update(rows=len(data.labels), values=data.features.size, checksum=data.checksum)
             notes.extend(data.notes)
             return data
 
         with noting_warnings() as caught:
-            spec = problems.specify(table.problem, n, folder, load)
+            spec = problems.specify(table.problem, table.data, n, folder, load)
             problem = problems.build_problem(spec)
         notes += warning_texts(caught)
+        if spec["kind"] == "neural":
+            facts["checksum"] += spec["fit"]["checksum"]
+            notes += cast(Any, problem).scorer.notes
         fewest, most = problem.shard_sizes.min(), problem.shard_sizes.max()
         if most >= _UNEQUAL_SHARDS * fewest and "weighting" not in table.problem.model_fields_set:
             notes.append(
@@ -162,6 +184,10 @@ class WorldBuilder:
                 'objective; problem.weighting = "rows" makes every row count alike'
             )
         return Objective(spec, problem, facts, notes, table.problem.reference)
+
+
+def _bytes_of(data: Any) -> int:
+    return data.features.size * data.features.dtype.itemsize
 
 
 def _identity(value: Any) -> Any:
@@ -181,6 +207,8 @@ def resolved(table: ScenarioTable, world: World) -> Plain:
         mode="json", exclude={"data", "topology", "problem", "algorithm", "sweep"}
     )
     problem = plugins.described(world.setting.problem["settings"])
+    if not problem.get("datasets"):
+        problem.pop("datasets", None)
     return plain | {
         "data": table.data.describe(),
         "problem": problem | {"loss": plugins.describe(problem["loss"])},

@@ -1,6 +1,6 @@
 """A built topology: the graph of every round, and its constants."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -68,6 +68,10 @@ class Topology:
             graph = weigh(draw_round(self.n, round, **self.fresh), self.weights)
             self._drawn = {round: graph}
         return graph
+
+    def in_random_pairs(self, seed: int) -> Self:
+        """The same agents at the same places. Each round, any two may take their mean."""
+        return replace(self, period=[], fresh={"seed": seed}, weights="metropolis", directed=False)
 
     def to_plain(self) -> dict[str, Any]:
         plain = {key.name: getattr(self, key.name) for key in fields(self) if key.init}

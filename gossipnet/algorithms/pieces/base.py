@@ -13,6 +13,7 @@ from gossipnet.algorithms.pieces.mixing import (
     objection_to_oscillation,
 )
 from gossipnet.limits import MAX_BATCH
+from gossipnet.optimizer import Optimizer
 
 T = TypeVar("T")
 
@@ -25,6 +26,10 @@ FIXED_W = FIXED_PSD_W | {Condition.INDEFINITE}
 CHANGING_W = FIXED_W | {Condition.CHANGING}
 LOSSY_W = CHANGING_W | {Condition.ONE_WAY}
 CHANGING_DIGRAPH = CHANGING_W | {Condition.DIRECTED}
+ANY_CODEC_OR_GRAPH = CHANGING_DIGRAPH | {Condition.COMPRESSION}
+
+ADAMW = Optimizer(name="adamw", betas=[0.9, 0.95], weight_decay=0.1, clip_norm=1.0)
+"""As language models are trained."""
 
 
 def filled(value: T | None) -> T:
@@ -96,6 +101,13 @@ class Scheduled(Method):
                 factor = (1 + math.cos(math.pi * min(age, 1))) / 2
         # Several methods recover a gradient by dividing a displacement by the step size.
         return self.step_size * max(factor, 1e-6)
+
+
+class Optimized(Scheduled):
+    """A method whose gradient steps any of torch's optimizers can make."""
+
+    optimizer: Optimizer | None = None
+    """What makes each agent's steps, at the rate `step_size`: plain SGD if there is none."""
 
 
 class LocalSteps(Method):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gossipnet.agent import Array
+from gossipnet.network.codecs import Codec
 from gossipnet.network.faults import DELIVERED
 from gossipnet.network.frames import (
     ALLREDUCE,
@@ -22,9 +23,12 @@ from gossipnet.network.frames import (
 from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Route, served
 from gossipnet.runtime.actors.mailbox import Mailbox, PostOffice, let_others_run
-from gossipnet.runtime.block import Block, Letters
-from gossipnet.runtime.messages import Layout, Message, read_frames
+from gossipnet.runtime.block import Block
+from gossipnet.runtime.messages import WIDE_BYTES, Layout, Message, Part, decode, read_frames
+from gossipnet.runtime.mixing import combine_apart
 from gossipnet.runtime.oracle import RunContext
+from gossipnet.runtime.phases import Letters
+from gossipnet.runtime.ring import Wire, mean_in_order
 from gossipnet.runtime.spec import Span
 
 
@@ -111,6 +115,8 @@ class Actor(Block):
     ) -> list[Array]:
         contacts, mailbox = self._fixed or self._contacts(), self._mailbox
         tag = phase_tag(self.round, self._phase, layout.signature)
+        if layout.parts[-1].stop >= WIDE_BYTES and self._codec is None and self._origin is None:
+            return await self._gossip_wide(contacts, layout, values)
         own = b"".join((self._prefix, tag, *encoded))
         if self._origin is None:
             for send in contacts.sends:
@@ -143,6 +149,25 @@ class Actor(Block):
             mixed.append(out)
         return mixed
 
+    async def _gossip_wide(
+        self, contacts: Contacts, layout: Layout, values: Sequence[Array]
+    ) -> list[Array]:
+        """The same bytes, but the header and each array are a part of their own, and not copied."""
+        own: list[Any] = [self._lent(value) for value in values]
+        for target in contacts.targets:
+            self._office.send_in_parts(target, [self._prefix + self._tag(layout), *own])
+        await let_others_run()
+        senders = contacts.mixing.graph.senders[contacts.row].tolist()
+        others = [sender for sender in senders if sender != self._first]
+        received: list[Any] = await self._collect(self._mailbox, others, layout)
+        received.insert(senders.index(self._first), own)
+        await self._collect(self._mailbox, contacts.lost, layout)
+        mixed = [np.empty((1, part.width), self._dtype) for part in layout.parts]
+        for position, (width, rule, _, _) in enumerate(layout.parts):
+            rows = [np.frombuffer(parts[position], self._dtype, width) for parts in received]
+            combine_apart(rows, contacts.mixing.weights(rule)[contacts.row], mixed[position][0])
+        return mixed
+
     async def _collect(self, mailbox: Mailbox, senders: list[int], layout: Layout) -> list[bytes]:
         tag, size, received = self._tag(layout), layout.parts[-1].stop, []
         for sender in senders:
@@ -170,26 +195,51 @@ class Actor(Block):
         decoded = read_frames(list(filled.values()), layout, self._dtype, self._codec)[0]
         return dict(zip(filled, decoded, strict=True))
 
-    async def _allreduce(self, shares: Array, wire: np.dtype) -> Array:
+    async def _pass_on(self, turn: int, sent: Any, awaited_bytes: int) -> memoryview:
+        """One turn of the ring: send to the next agent, and get what the one before has sent."""
+        ring = self._routes.ring
+        place = ring.places[self._first]
+        before, after = int(ring.order[place - 1]), int(ring.order[(place + 1) % self.n])
+
+        def layout(size: int) -> Layout:
+            return Layout.of(ALLREDUCE, [(size, f"turn {turn}", size)])
+
+        self._office.sender_to(after)(self._frame(self._first, layout(sent.nbytes), [sent]))
+        await let_others_run()
+        (frame,) = await self._collect(self._mailbox, [before], layout(awaited_bytes))
+        self._ring_turns += 1
+        return memoryview(frame)[HEADER_BYTES:]
+
+    async def _allreduce(self, shares: Array, wire: Wire) -> None:
         ring, n = self._routes.ring, self.n
         place = ring.places[self._first]
-        own = np.split(shares[0], ring.bounds(shares.shape[1])[1:-1])
-        before, after = int(ring.order[place - 1]), int(ring.order[(place + 1) % n])
-
-        def layout(turn: int, chunk: Array) -> Layout:
-            return Layout.of(ALLREDUCE, [(len(chunk), f"turn {turn}", len(chunk) * wire.itemsize)])
-
+        chunks = np.split(shares[0], ring.bounds(shares.shape[1])[1:-1])
         # For n - 1 turns each chunk gathers the agents' shares, and for n - 1 more it is passed on.
-        sums = {place: own[place].astype(wire)}
         for turn in range(2 * n - 2):
-            sent, awaited = sums[(place - turn) % n], (place - turn - 1) % n
-            self._office.sender_to(after)(self._frame(self._first, layout(turn, sent), [sent]))
-            await let_others_run()
-            (frame,) = await self._collect(self._mailbox, [before], layout(turn, own[awaited]))
-            self._ring_turns += 1
-            arrived = np.frombuffer(frame[HEADER_BYTES:], wire)
-            sums[awaited] = (arrived + own[awaited]).astype(wire) if turn < n - 1 else arrived
-        return np.concatenate([sums[chunk] for chunk in range(n)])
+            sent, own = chunks[(place - turn) % n], chunks[(place - turn - 1) % n]
+            size = len(own) * wire.number_bytes
+            arrived = wire.decode(await self._pass_on(turn, wire.encode(sent), size))
+            own[:] = arrived + own if turn < n - 1 else arrived
+        completed = chunks[(place + 1) % n]
+        completed[:] = wire.rounded(completed)  # As the others have received it.
+
+    async def _allgather(self, message: Message, codec: Codec) -> list[Array]:
+        ring, layout = self._routes.ring, message.layout
+        place = ring.places[self._first]
+        latest = memoryview(b"".join(part.data for part in message.encoded))
+        payloads = {self._first: latest}
+        for turn in range(self.n - 1):
+            latest = await self._pass_on(turn, latest, latest.nbytes)
+            payloads[int(ring.order[place - turn - 1])] = latest
+
+        def decoded(part: Part, agent: int) -> Array:
+            encoded = payloads[agent][part.start - HEADER_BYTES : part.stop - HEADER_BYTES]
+            return decode(np.array(encoded)[None], part.width, self._dtype, codec)[0]
+
+        return [
+            mean_in_order((decoded(part, agent) for agent in range(self.n)), self.n)
+            for part in layout.parts
+        ]
 
     async def _average(self, message: Message) -> Sequence[Array] | None:
         layout, star = message.layout, self._routes.star(self.round)
@@ -198,12 +248,12 @@ class Actor(Block):
             clients, tables = await self._collect_at_server(star[0], layout)
             counted = np.searchsorted(clients, served(star, self._late)[0])
             self._send_to_clients(star[1], self._server_reply(tables, counted))
-        return await self._hear_from_server(layout)
+        return await self._hear_from_server(layout, self._codec)
 
     async def _download(self, layout: Layout, names: Sequence[str]) -> Sequence[Array] | None:
         if self._host:
             self._send_to_clients(self._routes.visits(self.round)[0], self._server_download(names))
-        return await self._hear_from_server(layout)
+        return await self._hear_from_server(layout, self._context.download_codec)
 
     async def _upload(self, message: Message) -> None:
         await self._send_to_server(message)
@@ -230,12 +280,14 @@ class Actor(Block):
         for client in down.receivers.tolist():
             self._office.sender_to(client)(frame)
 
-    async def _hear_from_server(self, layout: Layout) -> Sequence[Array] | None:
+    async def _hear_from_server(
+        self, layout: Layout, codec: Codec | None
+    ) -> Sequence[Array] | None:
         if self._routes.paused(self.round)[self._first]:
             return None
         await let_others_run()
         received = await self._collect(self._mailbox, [self.n], layout)
-        return read_frames(received, layout, self._dtype, self._codec)
+        return read_frames(received, layout, self._dtype, codec)
 
     @cached_property
     def _relatives(self) -> list[tuple[list[int], list[int]]]:

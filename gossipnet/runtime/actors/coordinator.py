@@ -10,12 +10,12 @@ import zmq
 from gossipnet.errors import RunError
 from gossipnet.network.trace import Trace
 from gossipnet.packing import Malformed
-from gossipnet.runtime import reports
+from gossipnet.runtime import reports, snapshots
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.protocol import Barrier, Control, Member, Roster
 from gossipnet.runtime.actors.transport import Sockets, parse
 from gossipnet.runtime.block import name_agents
-from gossipnet.runtime.spec import Job, Judge, Report, Setting, Snapshot, Span, WorkersLost
+from gossipnet.runtime.spec import Fetched, Job, Judge, Report, Setting, Snapshot, Span, WorkersLost
 
 
 class Placement(Protocol):
@@ -75,11 +75,27 @@ class Coordinator:
         if setting is not self._setting or wanted != len(self._crew):
             self._assign(setting, wanted)
         self._short_handed = len(self._crew) < full
-        saved = reports.regroup(snapshot, reports.split(setting.n, setting.n))
+        saved = snapshots.regroup(snapshot, reports.split(setting.n, setting.n))
         software = self._software.of(setting, job)
+        is_held = isinstance(snapshot, list | None)
         for identity, agents in self._crew.items():
-            own = saved[agents.start : agents.stop]
+            own = [next(saved) if is_held else None for _ in agents]
             self._send(identity, "open", job=job, saved=own, software=software)
+        if not is_held:
+            for agent, state in enumerate(saved):
+                self._ask_owner(agent, "restore", saved=state)
+
+    def fetch(self, agent: int, what: Fetched) -> Any:
+        return self._ask_owner(agent, "fetch", what=what)
+
+    def _ask_owner(self, agent: int, kind: str, **content: Any) -> Any:
+        """The other workers answer too, with nothing, as a barrier wants."""
+        setting, self._setting = self._setting, None
+        for identity, agents in self._crew.items():
+            self._send(identity, kind, agent=agent, **(content if agent in agents else {}))
+        answers = zip(self._gather(), self._crew.values(), strict=True)
+        self._setting = setting
+        return next(answer["content"] for answer, agents in answers if agent in agents)
 
     def advance(self, span: Span, judge: Judge | None) -> Report:
         self._span = span

@@ -27,7 +27,8 @@ class Mailbox:
     def __init__(self, socket: Any, office: "PostOffice") -> None:
         self.socket = socket
         self._office = office
-        self.frames: dict[bytes, bytes] = {}
+        self.frames: dict[bytes, Any] = {}
+        """Each as bytes, or if it came in parts, as the list of those after the header."""
         self.awaited: bytes | None = None
         socket.rcvtimeo = _BLOCKING_MS
         self._receive = types.MethodType(Socket.recv, socket)
@@ -44,7 +45,9 @@ class Mailbox:
                 return None
             if len(frame) == size and frame.startswith(header):
                 return frame
-            if is_whole(frame):
+            if len(frame) == HEADER_BYTES and self.socket.rcvmore:
+                self.frames[frame] = self.socket.recv_multipart(copy=False)
+            elif is_whole(frame):
                 self.frames[frame[:HEADER_BYTES]] = frame
         return self.frames.pop(header)
 
@@ -113,6 +116,10 @@ class PostOffice:
             )
             self._senders[owner] = types.MethodType(Socket.send, socket)
         return self._senders[owner]
+
+    def send_in_parts(self, owner: int, parts: list[Any]) -> None:
+        self.sender_to(owner)
+        self._outgoing[owner].send_multipart(parts, copy=False)
 
     def close(self) -> None:
         for socket in (*self._outgoing.values(), *self.mailboxes.values()):

@@ -11,6 +11,8 @@
                                 <-  verdict(late messages, times)
     waiting(phases, awaited)    ->                      at every tick without progress
     done(report) | failed(why)  ->
+                                <-  fetch(agent) | restore(agent)   large models, one at a time
+    fetched(content)            ->
                                 <-  advance ... | open ... | assign ... | stop
 
 Every assignment starts an epoch with new sockets, and messages of older epochs are ignored. A ping
@@ -45,6 +47,7 @@ _FIELDS: dict[str, dict[str, type]] = {
     "consult": {"round": int, "signature": int, "work": list},
     "waiting": {"progress": int, "agent": int, "phases": list, "awaited": list},
     "done": {"report": list},
+    "fetched": {},
     "failed": {"reason": str, "round": int, "bad_input": bool},
 }
 

@@ -26,8 +26,9 @@ from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.actor import Actor
 from gossipnet.runtime.actors.mailbox import PostOffice
 from gossipnet.runtime.actors.transport import Sockets, parse
-from gossipnet.runtime.block import Journal, collector_paused
+from gossipnet.runtime.block import collector_paused
 from gossipnet.runtime.oracle import RunContext
+from gossipnet.runtime.phases import Journal
 from gossipnet.runtime.spec import Job, Setting, Span
 
 NOBODY = -1
@@ -159,7 +160,7 @@ class Worker:
         self._setting = Setting.from_plain(message["setting"])
         self._problem = build_problem(self._setting.problem)
         n = self._setting.n
-        require_agent_memory(len(self._agents), self._problem.x0)
+        require_agent_memory(len(self._agents), self._problem)
         raise_descriptor_limit(protocol.descriptors(self._setting, self._agents), "a worker")
         owners = [*self._agents, n] if self._agents.start == 0 else list(self._agents)
         place = self.place if len(self._agents) < n else None
@@ -183,6 +184,18 @@ class Worker:
             for agent, saved in zip(self._agents, message["saved"], strict=True)
         ]
 
+    def _on_restore(self, message: dict[str, Any]) -> None:
+        if message["agent"] in self._agents:
+            self._actors[message["agent"] - self._agents.start].restore(message["saved"])
+        self._tell("fetched", content=None)
+
+    def _on_fetch(self, message: dict[str, Any]) -> None:
+        content = None
+        if message["agent"] in self._agents:
+            actor = self._actors[message["agent"] - self._agents.start]
+            content = actor.snapshot() if message["what"] == "snapshot" else actor.judged_models()
+        self._tell("fetched", content=content)
+
     def _on_advance(self, message: dict[str, Any]) -> None:
         self._span = Span(*message["span"])
         self._verdict = self._loop.create_future()
@@ -198,7 +211,11 @@ class Worker:
         in_order = sorted(self._actors, key=self._has_only_local_neighbors)
         tasks = [self._loop.create_task(self._act(actor, span, judged)) for actor in in_order]
         try:
-            with collector_paused(len(tasks)), noting_warnings() as warnings:
+            with (
+                self._problem.working(),
+                collector_paused(len(tasks)),
+                noting_warnings() as warnings,
+            ):
                 await asyncio.gather(*tasks)
             report = reports.report(self._context, self._actors, span, began, warnings)
             if span.origin is not None:

@@ -1,0 +1,119 @@
+"""A batch's loss and accuracy, whatever shapes the module and the labels have."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from gossipnet.errors import InputError
+from gossipnet.problems.neural.batches import Batch
+
+Kind = Literal["classes", "binary", "numbers", "own", "model"]
+_NAMED = {"cross-entropy": nn.CrossEntropyLoss, "bce": nn.BCEWithLogitsLoss, "mse": nn.MSELoss}
+_KINDS: dict[Kind, tuple[Any, ...]] = {
+    "classes": (
+        *(nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss),
+        *(functional.cross_entropy, functional.nll_loss),
+    ),
+    "binary": (
+        *(nn.BCEWithLogitsLoss, nn.BCELoss),
+        *(functional.binary_cross_entropy_with_logits, functional.binary_cross_entropy),
+    ),
+    "numbers": (
+        *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
+        *(functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss),
+        functional.huber_loss,
+    ),
+}
+
+
+class Criterion:
+    def __init__(self, given: Any, regression: bool = False, device: str = "cpu") -> None:
+        found = given if callable(given) else _NAMED.get(given or "cross-entropy")
+        found = found() if inspect.isclass(found) else found
+        if isinstance(found, nn.Module):
+            found = copy.deepcopy(found).to(device, torch.float32)
+            if any(parameter.requires_grad for parameter in found.parameters()):
+                raise InputError(
+                    "problem.criterion: its parameters would not be trained. Let the module "
+                    'compute the loss, with criterion = "model"'
+                )
+        self._function: Any = found
+        forms = (found, getattr(found, "func", None), *type(found).__mro__)
+        kinds = [kind for kind, members in _KINDS.items() if any(f in members for f in forms)]
+        self.kind: Kind = kinds[0] if kinds else "numbers" if regression else "own"
+        if given == "model":
+            self.kind = "model"
+        takes_chances = nn.BCELoss in forms or functional.binary_cross_entropy in forms
+        self._threshold = 0.5 if takes_chances else 0.0
+
+    def __call__(self, module: Any, batch: Batch) -> tuple[Any, Any]:
+        """The mean loss, and the module's outputs."""
+        if self.kind == "model":
+            outputs = batch.with_labels(module)
+            return _loss_among(outputs), None
+        outputs = module(*batch.inputs, **batch.keywords)
+        if self.kind == "own":
+            return self._function(outputs, batch.labels), outputs
+        return self._function(*self._aligned(scores_among(outputs), batch.labels)), outputs
+
+    def _aligned(self, scores: Any, labels: Any) -> tuple[Any, Any]:
+        if self.kind in ("binary", "numbers"):
+            if scores.numel() != labels.numel():
+                raise InputError(
+                    f"problem.model: labels of shape {tuple(labels.shape)} need as many outputs, "
+                    f"not shape {tuple(scores.shape)}"
+                )
+            if scores.ndim == labels.ndim > 1 and scores.shape != labels.shape:
+                return scores, labels
+            shape = (-1, 1) if labels.ndim == 1 else labels.shape
+            return scores.reshape(shape), labels.reshape(shape)
+        if scores.ndim == 2 and labels.numel() == len(scores):
+            return scores, labels.reshape(-1)
+        if scores.shape[:-1] == labels.shape:  # A sequence, with the classes last.
+            return scores.flatten(0, -2), labels.reshape(-1)
+        return scores, labels
+
+    def accuracy(self, outputs: Any, labels: Any) -> float | None:
+        """None unless the outputs plainly name a class for each label."""
+        if self.kind in ("numbers", "model") or not isinstance(labels, torch.Tensor):
+            return None
+        if not isinstance(scores := scores_among(outputs), torch.Tensor) or not scores.ndim:
+            return None
+        scores, labels = self._aligned(scores, labels)
+        if self.kind == "binary":
+            return ((scores > self._threshold) == (labels > 0.5)).double().mean().item()
+        if self.kind == "classes" and scores.shape == labels.shape:
+            labels = labels.argmax(1)
+        if scores.ndim < 2 or scores.shape[1] < 2 or labels.is_floating_point():
+            return None
+        if (predicted := scores.argmax(1)).shape != labels.shape:
+            return None
+        counted = labels != getattr(self._function, "ignore_index", -100)
+        return (predicted == labels)[counted].double().mean().nan_to_num().item()
+
+    def check(self, value: Any) -> None:
+        is_number = isinstance(value, torch.Tensor) and value.numel() == 1
+        keywords = getattr(self._function, "keywords", {})
+        reduction = getattr(self._function, "reduction", keywords.get("reduction"))
+        if not is_number or reduction == "sum":
+            raise InputError("problem.criterion: must return one number, the mean over the rows")
+
+
+def scores_among(outputs: Any) -> Any:
+    if isinstance(outputs, Mapping) and "logits" in outputs:
+        return outputs["logits"]
+    return outputs[0] if isinstance(outputs, tuple | list) else getattr(outputs, "logits", outputs)
+
+
+def _loss_among(outputs: Any) -> Any:
+    if isinstance(outputs, Mapping):
+        return outputs.get("loss")
+    if isinstance(outputs, tuple | list):
+        numbers = [out for out in outputs if isinstance(out, torch.Tensor) and not out.ndim]
+        return numbers[0] if len(numbers) == 1 else None
+    return getattr(outputs, "loss", outputs)

@@ -1,0 +1,172 @@
+"""A learner whose gradients come from each agent's own copy of the module."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from gossipnet import draws
+from gossipnet.agent import Array, Sample
+from gossipnet.algorithms.pieces.updates import moved
+from gossipnet.optimizer import Optimizer
+from gossipnet.problems.base import Plain, penalty
+from gossipnet.problems.neural.fitted import FittedModule
+from gossipnet.problems.neural.learner import TorchLearner
+from gossipnet.problems.neural.replica import Mode, Replica
+from gossipnet.problems.neural.settings import one_thread
+from gossipnet.problems.neural.traced import Traced
+
+MOST_ROWS_AT_ONCE = 4096
+
+
+class ModuleLearner(TorchLearner):
+    def __init__(
+        self, problem: FittedModule, agents: range, optimizer: Optimizer | None, batch_size: Any
+    ) -> None:
+        """Only steps on `batch_size` rows are traced, so that the bits follow the job alone."""
+        super().__init__(agents, optimizer)
+        self._problem = problem
+        self._traced_size: Any = None if optimizer else batch_size
+        self._names = problem.fit["statistics"]
+
+    def _new_replica(self) -> Replica:
+        return self._problem.replica()
+
+    def _traced(self, sample: Sample) -> Traced | None:
+        """It serves the rows that have its batch size."""
+        return (
+            self._problem.traced(self._traced_size)
+            if self._traced_size in sample.sizes.tolist()
+            else None
+        )
+
+    def gradient(self, x: Array, sample: Sample) -> Array:
+        out, eager = np.zeros(x.shape, x.dtype), sample.sizes != 0
+        with one_thread():
+            if traced := self._traced(sample):
+                rows = np.flatnonzero(sample.sizes == traced.size)
+                traced.gradients(x, rows, self._drawn(rows, sample, traced.size), out)
+                eager[rows] = False
+            for row in np.flatnonzero(eager).tolist():
+                replica = self._replica(row)
+                replica.load(x[row])
+                replica.join(self._of_the_data(row, sample)[0], out[row])
+                replica.unload()
+        if self._problem.has_extras:
+            for row in np.flatnonzero(sample.sizes).tolist():
+                self._problem.add_extras(self._agents[row], x[row], sample, row, out[row])
+        return out
+
+    def descend(
+        self, x: Array, sample: Sample, step_size: float, steps: int, correction: Array | None
+    ) -> Array:
+        with one_thread():
+            if not (traced := self._traced(sample)):
+                return super().descend(x, sample, step_size, steps, correction)
+            rows = np.flatnonzero(sample.sizes == traced.size)
+            others = sample._replace(sizes=np.where(sample.sizes == traced.size, 0, sample.sizes))
+            is_all = len(rows) == len(x)
+            out = (
+                np.empty_like(x)
+                if is_all
+                else super().descend(x, others, step_size, steps, correction)
+            )
+            own = sample._replace(sizes=sample.sizes - others.sizes)
+            for step in range(steps):
+                batch, start = own._replace(counter=own.counter + step), out if step else x
+                if correction is None and not self._problem.has_extras:
+                    traced.steps(start, rows, self._drawn(rows, batch, traced.size), step_size, out)
+                else:
+                    direction = self.gradient(start, batch)
+                    direction += 0 if correction is None else correction
+                    chosen = slice(None) if is_all else rows
+                    out[chosen] = moved(start[chosen], step_size, direction[chosen])
+        return out
+
+    def _picks(self, rows: Array, sample: Sample, size: int) -> tuple[Array, Array]:
+        """For each of these rows of the block, its rows of the data and its shifts in a text."""
+        agents, offsets = self._agents.start + rows, self._problem.rows.offsets
+        uniform = draws.uniform(sample.stream, agents, sample.counter, size)
+        places, shifts = np.divmod(uniform * self._problem.shard_sizes[agents, None], 1)
+        return offsets[agents, None] + places.astype(np.int64), shifts
+
+    def _drawn(self, rows: Array, sample: Sample, size: int) -> tuple[Array, Array]:
+        picks, shifts = self._picks(rows, sample, size)
+        return self._problem.batches.arrays(self._problem.rows, picks.ravel(), shifts.ravel())
+
+    def _of_the_data(self, row: int, sample: Sample) -> tuple[Sequence[Any], Any]:
+        problem, replica, agent = self._problem, self._replica(row), self._agents[row]
+        mode: Mode
+        if (size := int(sample.sizes[row])) > 0:
+            (picks,), (shifts,) = self._picks(np.array([row]), sample, size)
+            seed, most = int(draws.key_of(sample.stream, agent, sample.counter)), MOST_ROWS_AT_ONCE
+            mode = "sample"
+        else:
+            picks = np.arange(*problem.rows.offsets[agent : agent + 2])
+            shifts, seed, most, mode = np.zeros(len(picks)), 0, problem.rows_at_once, "exact"
+        replica.set_mode("single row" if len(picks) == 1 and problem.fit["needs_pairs"] else mode)
+
+        count = math.ceil(len(picks) / most)
+        total: Any = None
+        mean = 0.0
+        for part in range(count):
+            own = slice(len(picks) * part // count, len(picks) * (part + 1) // count)
+            # The Dataset's draws must not be the module's.
+            batch = problem.batches(problem.rows, picks[own], seed ^ 2 * part + 1, shifts[own])
+            with problem.drawing(seed ^ 2 * part), torch.enable_grad():
+                value, _ = problem.criterion(replica.module, batch)
+                value = value * len(picks[own]) / len(picks) if count > 1 else value
+                tensors = replica.gradients(value)
+            total = list(map(_sum, total, tensors)) if part else tensors
+            mean = mean + value.detach()
+        return total, mean
+
+    def _gradients(self, row: int, sample: Sample) -> tuple[Sequence[Any], Any]:
+        tensors, value = self._of_the_data(row, sample)
+        if not self._problem.has_extras:
+            return tensors, value
+        replica = self._replica(row)
+        x = replica.current()
+        replica.join(tensors, flat := np.empty_like(x))
+        self._problem.add_extras(self._agents[row], x, sample, row, flat)
+        is_known = self.has_optimizer and not self._problem.is_noisy
+        penalized = value + float(penalty(x, *self._problem.penalties)) if is_known else None
+        return replica.split(flat), penalized
+
+    def statistics(self) -> Array:
+        table = np.tile(self._problem.statistics0, (len(self._agents), 1))
+        for row, replica in self._replicas.items() if self._names else ():
+            table[row] = replica.statistics(self._names)
+        return table
+
+    def set_statistics(self, values: Array, active: Array) -> None:
+        for row in np.flatnonzero(active).tolist():
+            self._replica(row).set_statistics(self._names, values)
+
+    def save(self) -> list[Plain]:
+        saved = super().save()
+        for row, own in enumerate(saved):
+            buffers = self._replicas[row].module.named_buffers() if row in self._replicas else ()
+            own["buffers"] = {
+                name: buffer.detach().to("cpu", copy=True).numpy()
+                for name, buffer in buffers
+                if not self._problem.is_initial(name, buffer)
+            }
+        return saved
+
+    def load(self, saved: list[Plain]) -> None:
+        self._replicas = {}
+        super().load(saved)
+        for row, own in enumerate(saved):
+            for name, values in own["buffers"].items():
+                replica, (path, _, last) = self._replica(row), name.rpartition(".")
+                tensor = torch.tensor(values, device=replica.device)
+                setattr(replica.module.get_submodule(path), last, tensor)
+
+
+def _sum(one: Any, other: Any) -> Any:
+    if one is None or other is None:
+        return other if one is None else one
+    return one + other

@@ -1,0 +1,184 @@
+"""A module's error columns, on fixed samples of the rows, and what finding them costs."""
+
+import contextlib
+import math
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from gossipnet import draws
+from gossipnet.agent import Array
+from gossipnet.problems.base import pass_seconds, penalty, penalty_gradient
+from gossipnet.problems.neural.fitted import FittedModule
+from gossipnet.problems.neural.replica import Replica
+from gossipnet.problems.neural.settings import one_thread, seeded
+from gossipnet.problems.shards import Shards
+from gossipnet.problems.spread import distance_sq, mean_of
+
+Parts = list[tuple[Array, float]]
+"""Row numbers, and their share of a mean."""
+Scores = dict[str, float]
+_FEWEST_ROWS_EACH = 16
+_OWN_ROWS_OF_ALL = 2**15
+_ITEM_OPERATIONS = 3e6
+"""Fetching an item of a Dataset takes about as long as these."""
+
+
+class Scorer:
+    def __init__(self, problem: FittedModule, shard_shares: Array) -> None:
+        self._problem, self._n = problem, len(shard_shares)
+        self._sets = {"": (problem.rows, shard_shares)}
+        if problem.test is not None:
+            self._sets["test_"] = problem.test, np.ones(1)
+        limit = problem.loss.evaluation_rows
+        self._most = math.inf if limit == "all" else limit
+        own = _OWN_ROWS_OF_ALL if limit == "all" else limit // 2
+        self._most_each = max(own // self._n, _FEWEST_ROWS_EACH)
+        self._parts = {prefix: self._sample(prefix, self._most, 0) for prefix in self._sets}
+        self._replicas: dict[bool, Replica] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"the {'test' if prefix else 'training'} errors are those of a fixed sample of "
+            f"{self._most:,} of the {len(rows.labels):,} rows (problem.evaluation_rows)"
+            for prefix, (rows, _) in self._sets.items()
+            if len(rows.labels) > self._most
+        ]
+
+    def _sample(self, prefix: str, most: float, owner: int) -> Parts:
+        """All rows, or a row at random from each of `most` runs that weigh the same in f."""
+        rows, shares = self._sets[prefix]
+        if len(rows.labels) <= most:
+            shards = map(np.arange, rows.offsets[:-1], rows.offsets[1:])
+            wholes = list(zip(shards, shares.tolist(), strict=True))
+        else:
+            count = int(most)
+            steps = (np.arange(count) + draws.uniform(0, np.array([owner]), 0, count)[0]) / count
+            places = np.interp(steps, np.append(0, np.cumsum(shares)), rows.offsets)
+            wholes = [(np.minimum(places.astype(np.int64), len(rows.labels) - 1), 1.0)]
+        return [
+            (part, share * len(part) / len(picks))
+            for picks, share in wholes
+            for part in np.array_split(picks, math.ceil(len(picks) / self._problem.rows_at_once))
+        ]
+
+    def seconds(self, own_models: bool) -> float:
+        """Roughly, of one evaluation. A forward pass is a third of a gradient."""
+        passes = [
+            (len(part), 1 / 3 if prefix else 1)
+            for prefix, parts in self._parts.items()
+            for part, _ in parts
+        ]
+        for prefix in self._sets if own_models else ():
+            passes += (
+                2
+                * self._n
+                * [(len(part), 1 / 3) for part, _ in self._sample(prefix, self._most_each, 0)]
+            )
+        return sum(self.seconds_for(rows, share) for rows, share in passes)
+
+    def seconds_for(self, rows: float, share: float = 1) -> float:
+        fetching = _ITEM_OPERATIONS * self._problem.has_items
+        return pass_seconds(rows * (share * self._problem.fit["operations"] + fetching))
+
+    def evaluate(self, agents: Iterable[Array], own_models: bool, threads: int) -> Scores:
+        """`agents` gives each one's x with its statistics, and is passed over twice."""
+        d = self._problem.x0.size
+        mean = mean_of(agents)
+
+        def on_training_rows() -> Scores:
+            scores, gradient = self.on_training_rows(mean[:d], mean[d:])
+            return scores | {
+                "grad_norm_sq": distance_sq(gradient, np.broadcast_to(gradient.dtype.type(0), d))
+            }
+
+        side_by_side = (
+            threads > 1 and not self._problem.is_large and self._problem.loss.device == "cpu"
+        )
+        with one_thread(), np.errstate(all="ignore"), ThreadPoolExecutor(1) as pool:
+            training = pool.submit(on_training_rows) if side_by_side else None
+            scores = {} if training else on_training_rows()
+            if "test_" in self._sets:
+                tested = self._score(
+                    mean[:d], mean[d:], self._sets["test_"][0], self._parts["test_"]
+                )
+                scores |= {f"test_{name}": value for name, value in tested.items()}
+            excess = self._agents_less_mean(agents, mean, own_models)
+            scores = (training.result() if training else {}) | scores
+        scores["consensus_error"] = excess["consensus_error"]
+        for name in ("loss", "accuracy", "test_accuracy") if own_models else ():
+            if name in scores:
+                own = scores[name] + excess.get(name, 0.0)
+                scores[f"agent_{name}"] = own if name == "loss" else float(np.clip(own, 0, 1))
+        return scores
+
+    def _agents_less_mean(self, agents: Iterable[Array], mean: Array, own_models: bool) -> Scores:
+        """Each agent has its own sample, on which the mean is scored too. What is left of the
+        sample's noise then vanishes as the agents agree."""
+        d, sums, count = self._problem.x0.size, {"consensus_error": 0.0}, 0
+        for row in agents:
+            count += 1
+            sums["consensus_error"] += (apart := distance_sq(row[:d], mean[:d]))
+            if not own_models or (apart == 0 and np.array_equal(row[d:], mean[d:])):
+                continue
+            for prefix, (rows, _) in self._sets.items():
+                parts = self._sample(prefix, self._most_each, count)
+                own, common = (self._score(x[:d], x[d:], rows, parts) for x in (row, mean))
+                for name in own:
+                    sums[prefix + name] = sums.get(prefix + name, 0.0) + own[name] - common[name]
+            if any(self._problem.penalties):
+                sums["loss"] += self._penalty(row[:d]) - self._penalty(mean[:d])
+        return {name: total / count for name, total in sums.items()}
+
+    def _penalty(self, x: Array) -> float:
+        return float(penalty(x, *self._problem.penalties))
+
+    @np.errstate(all="ignore")
+    def on_training_rows(self, x: Array, statistics: Array) -> tuple[Scores, Array]:
+        """With the penalties, and the gradient."""
+        gradient = np.zeros_like(x)
+        with one_thread():
+            scores = self._score(x, statistics, self._problem.rows, self._parts[""], gradient)
+        if any(self._problem.penalties):
+            scores["loss"] += self._penalty(x)
+            gradient += penalty_gradient(x, *self._problem.penalties)
+        return scores, gradient
+
+    def _score(
+        self, x: Array, statistics: Array, rows: Shards, parts: Parts, gradient: Array | None = None
+    ) -> Scores:
+        """Adds to `gradient`, if that is given. That call has a replica and may have a thread."""
+        problem, differentiate = self._problem, gradient is not None
+        if differentiate not in self._replicas:
+            self._replicas[differentiate] = problem.replica()
+        replica, scores = self._replicas[differentiate], {"loss": 0.0}
+        replica.set_mode("evaluation")
+        replica.load(x)
+        totals = [] if gradient is None else replica.views(torch.from_numpy(gradient))
+        for picks, share in parts:
+            replica.set_statistics(problem.fit["statistics"], statistics)
+            batch = problem.batches(rows, picks, int(picks[0]))
+            with self._calling(int(picks[0]) + 1), torch.set_grad_enabled(differentiate):
+                value, outputs = problem.criterion(replica.module, batch)
+                tensors = replica.gradients(value) if differentiate else []
+            for total, tensor in zip(totals, tensors, strict=True):
+                if tensor is not None:
+                    total.add_(tensor.cpu(), alpha=share)
+            del tensors
+            scores["loss"] += share * value.item()
+            if (accuracy := problem.criterion.accuracy(outputs, batch.labels)) is not None:
+                scores["accuracy"] = scores.get("accuracy", 0.0) + share * accuracy
+        replica.unload()
+        return scores
+
+    def _calling(self, seed: int) -> Any:
+        stack, device = contextlib.ExitStack(), self._problem.loss.device
+        if self._problem.fit["draws_in_evaluation"]:
+            stack.enter_context(seeded(seed, device))
+        if device != "cpu":  # cuDNN's recurrent layers have no gradient outside training.
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        return stack
