@@ -1,9 +1,9 @@
-"""python -m benchmarks [peers] [scale] [features]: prints the tables of docs/benchmarks.md."""
+"""python -m benchmarks [SUITE ...]: prints the tables of docs/benchmarks.md."""
 
 import argparse
 from importlib import import_module
 
-SUITES = ("peers", "scale", "features")
+SUITES = ("peers", "scale", "features", "neural")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", default=SUITES[:2], help=" | ".join(SUITES))

@@ -238,10 +238,11 @@ class Scribbles(Algorithm):
 @pytest.mark.slow
 def test_wide_messages_give_the_bits_of_narrow_ones(monkeypatch):
     methods = [Scribbles(), *({"name": name} | SETTINGS[name] for name in ("lmt", "sgp", "dsmt"))]
-    tables = small.tables(*methods, data={"source": "synthetic", "rows": 21, "features": 20_000})
+    tables = small.tables(*methods, data={"source": "synthetic", "rows": 21, "features": 270_000})
     tables |= {"problem": {"reference": False}, "faults": {"drop": 0.2}, "allow_unsupported": True}
+    tables["rounds"] = 3
     on_sockets = gossipnet.run(tables, "actors", workers=2)
-    monkeypatch.setattr(vector, "BLOCK_BYTES", 400_000)
+    monkeypatch.setattr(vector, "BLOCK_BYTES", 5_000_000)
     assert_same(on_sockets, gossipnet.run(tables, "vector"))
     monkeypatch.setattr(vector, "WIDE_BYTES", 2**40)
     monkeypatch.setattr(ring, "_WIDE_CHUNK", 2**40)

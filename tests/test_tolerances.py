@@ -20,7 +20,7 @@ from gossipnet.algorithms import METHODS, find_method
 
 STEP = 0.04
 UNCORRECTED = {"dsgd", "qg-dsgdm", "local-dsgd", "pd-sgdm", "mg-dsgd", "choco-sgd", "sgp"}
-UNCORRECTED |= {"fedavg", "centralized-sgd", "diloco", "noloco", "dadam"}
+UNCORRECTED |= {"fedavg", "centralized-sgd", "allreduce-sgd", "diloco", "noloco", "dadam"}
 """Nothing in these makes up for an agent's own data, or for the data of one that is absent."""
 SLOW = {"k-gt", "scaffold", "fedavg", "lmt", "beer", "choco-sgd", "relaysum", "centralized-sgd"}
 """These settle late, or wander so slowly that only a long stretch shows their radius."""

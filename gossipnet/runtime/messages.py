@@ -12,8 +12,6 @@ from gossipnet.network.codecs import Codec, Uniform
 
 UNCODED = "uncoded"
 """The rule of a part that no codec touches."""
-WIDE_BYTES = 2**17
-"""Messages from this size on are read where they lie, since a copy costs more than a call."""
 
 
 class Part(NamedTuple):

@@ -5,56 +5,66 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import carray, types
+from numba.extending import intrinsic
 
 from gossipnet.agent import Array
 from gossipnet.kernels import cached_njit, read_only
 
 
-@cached_njit(nogil=True)
-def _set_to_three(total: Array, a: Array, b: Array, c: Array, weights: Array) -> None:
-    real = total.dtype.type
-    u, v, w = real(weights[0]), real(weights[1]), real(weights[2])
-    for j in range(total.size):
-        total[j] = u * a[j] + v * b[j] + w * c[j]
+@intrinsic
+def _pointer(context: Any, address: Any, like: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(address, like), generate
 
 
 @cached_njit(nogil=True)
-def _add(total: Array, a: Array, weight: float) -> None:
-    u = total.dtype.type(weight)
-    for j in range(total.size):
-        total[j] += u * a[j]
+def _sum_rows(
+    starts: Array, rows: Array, weights: Array, first: int, stride: int, out: Array
+) -> None:
+    """out[i] = the sum of weights[e] * row rows[e] over e in starts[i]:starts[i+1].
+
+    Row r lies at the address first + r * stride.
+    """
+    real, width = out.dtype.type, out.shape[1]
+    for i in range(out.shape[0]):
+        total, e, stop = out[i], starts[i], starts[i + 1]
+        if stop - e >= 3:
+            # Three rows to a pass, in the order of the loop below.
+            a = carray(_pointer(first + rows[e] * stride, out), width)
+            b = carray(_pointer(first + rows[e + 1] * stride, out), width)
+            c = carray(_pointer(first + rows[e + 2] * stride, out), width)
+            u, v, w = real(weights[e]), real(weights[e + 1]), real(weights[e + 2])
+            for j in range(width):
+                total[j] = u * a[j] + v * b[j] + w * c[j]
+            e += 3
+        else:
+            total[:] = 0
+        while e < stop:
+            a, u = carray(_pointer(first + rows[e] * stride, out), width), real(weights[e])
+            for j in range(width):
+                total[j] += u * a[j]
+            e += 1
 
 
 def _combine(
     starts: Array, rows: Array, weights: Array, table: Array, offset: int, out: Array
 ) -> None:
-    """out[i] = the sum of weights[e] * table[rows[e], offset:] over e in starts[i]:starts[i+1]."""
-    for i in range(out.shape[0]):
-        total, e, stop = out[i], starts[i], starts[i + 1]
-        if stop - e >= 3:
-            a, b, c = rows[e], rows[e + 1], rows[e + 2]
-            _set_to_three(
-                total, table[a, offset:], table[b, offset:], table[c, offset:], weights[e:]
-            )
-            e += 3
-        else:
-            total[:] = 0
-        while e < stop:
-            _add(total, table[rows[e], offset:], weights[e])
-            e += 1
+    """`_sum_rows` of table[:, offset:]."""
+    first = np.int64(table.ctypes.data) + offset * table.itemsize
+    _sum_rows(starts, rows, weights, first, table.shape[1] * table.itemsize, out)
 
 
-def combine_apart(rows: Sequence[Array], weights: Array, total: Array) -> None:
-    """One such sum, of rows that lie in no common table."""
-    rows = [read_only(row) for row in rows]  # Each mix of flags would be compiled by itself.
-    done = 3 if len(rows) >= 3 else 0
-    if done:
-        _set_to_three(total, rows[0], rows[1], rows[2], read_only(weights))
-    else:
-        total[:] = 0
-    for row, weight in zip(rows[done:], weights[done:], strict=True):
-        _add(total, row, weight)
+def addresses_of(blocks: Sequence[Array]) -> Array:
+    """Of the rows of these arrays, which must be kept for as long as the addresses are used."""
+    return np.concatenate([b.ctypes.data + b.strides[0] * np.arange(len(b)) for b in blocks])
+
+
+def combine_apart(starts: Array, addresses: Array, weights: Array, out: Array) -> None:
+    """The same sums of rows that lie in no common table. Entry e is the row at addresses[e]."""
+    _sum_rows(read_only(starts), read_only(addresses), read_only(weights), 0, 1, out)
 
 
 @functools.cache

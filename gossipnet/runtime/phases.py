@@ -93,10 +93,6 @@ class Phases(Oracle, ABC):
         gossip = self._routes.gossip(self.round)
         return gossip.on_time if self._late is None else gossip.without(self._late)
 
-    def _lent(self, value: Array) -> Array:
-        """For others to read later. A user's method might write to it in the meantime."""
-        return value if self._context.is_built_in else value.copy()
-
     def _compose(self, kind: int, values: Sequence[Any], rows: int) -> Message:
         return messages.compose(kind, values, rows, self._dtype, self._codec, self._codec_draws)
 

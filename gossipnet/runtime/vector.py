@@ -20,8 +20,8 @@ from gossipnet.network.trace import Trace
 from gossipnet.problems import build_problem
 from gossipnet.runtime import reports, snapshots
 from gossipnet.runtime.block import Block, collector_paused
-from gossipnet.runtime.messages import WIDE_BYTES, Layout, Message
-from gossipnet.runtime.mixing import combine_apart
+from gossipnet.runtime.messages import Layout, Message
+from gossipnet.runtime.mixing import addresses_of, combine_apart
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.phases import Letters
 from gossipnet.runtime.ring import Wire, mean_in_order, sum_along
@@ -38,6 +38,8 @@ from gossipnet.runtime.spec import (
 
 BLOCK_BYTES = 3 * 2**19
 """The size of one model array of a block: a round's arrays should fit the last cache."""
+WIDE_BYTES = 2**17
+"""Messages from this size on are read where they lie, and not copied into a table."""
 _CHEAPEST_THREADED_STAGE = 300e-6
 
 
@@ -94,19 +96,18 @@ class VectorBlock(Block):
         return mixed
 
     async def _gossip_wide(self, layout: Layout, values: Sequence[Array]) -> list[Array]:
-        def by_agent(sent: list[list[Array]]) -> tuple[Mixing, list[list[Array]]]:
+        def locate(sent: list[list[Array]]) -> tuple[Mixing, list[Array], Any]:
+            mixing = self._fixed or self._mixing()
             parts = zip(*sent, strict=True)
-            rows = [[row for block in part for row in block] for part in parts]
-            return self._fixed or self._mixing(), rows
+            return mixing, [addresses_of(part)[mixing.graph.senders] for part in parts], sent
 
-        mixing, tables = await self._meet([self._lent(value) for value in values], by_agent)
-        starts, senders = mixing.graph.starts, mixing.graph.senders
+        # A user's method might write to its arrays while other blocks still read them.
+        lent = values if self._context.is_built_in else [value.copy() for value in values]
+        mixing, addresses, _kept = await self._meet(lent, locate)
+        starts = mixing.graph.starts[self._first :]
         mixed = [np.empty((self._size, part.width), self._dtype) for part in layout.parts]
-        for part, table, out in zip(layout.parts, tables, mixed, strict=True):
-            weights = mixing.weights(part.rule)
-            for agent, total in zip(self.agents, out, strict=True):
-                heard = slice(starts[agent], starts[agent + 1])
-                combine_apart([table[sender] for sender in senders[heard]], weights[heard], total)
+        for part, own, out in zip(layout.parts, addresses, mixed, strict=True):
+            combine_apart(starts, own, mixing.weights(part.rule), out)
         return mixed
 
     async def _exchange(self, message: Message, to: list[int], heard: list[int]) -> Letters:
@@ -188,6 +189,8 @@ class VectorEngine:
         self._context = context
         if context.algorithm.is_rowwise() and not _needs_single_agents(context, snapshot):
             size = self._block_size or max(1, BLOCK_BYTES // self._problem.x0.nbytes)
+            if setting.problem["kind"] == "neural" and not self._problem.is_large:
+                size = self._block_size or setting.n  # A call into torch is dear, so make few.
             count = math.ceil(setting.n / size)
             heavy = setting.n * gradient_seconds(setting, job) > _CHEAPEST_THREADED_STAGE
             if count > 1 or (heavy and not self._block_size):

@@ -94,6 +94,7 @@ def read_frames(path: Path, sound_bytes: int, start: int = 0) -> Iterator[bytes]
                 raise _other_format(path, version)
             position = file.tell()
             yield content
+            del content  # It may be large.
     if position < sound_bytes:
         raise UnusableFile(path)
 

@@ -54,7 +54,8 @@ class StateFile:
                     np.lib.format.write_array_header_2_0(entry, header)
                     for saved in self:
                         row = served if name == "x" and served is not None else saved["state"][name]
-                        row = np.ascontiguousarray(row).reshape(-1)
+                        row = row.flatten()
+                        del saved  # It holds the optimizer's state too.
                         entry.write(row.data)
                         yield row
 

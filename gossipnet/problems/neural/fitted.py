@@ -120,7 +120,8 @@ class FittedModule(OnRows):
         picks = [(first + np.arange(size)) % len(self._few.labels) for first in (0, 3)]
         batches = [self.batches.arrays(self._few, own, None) for own in picks]
         try:
-            return Traced(self.replica(), self.criterion, self.x0, batches)
+            with settings.one_thread():
+                return Traced(self.replica(), self.criterion, self.x0, batches)
         except Exception:  # Whatever the reason, the module itself can still be run.
             return None
 

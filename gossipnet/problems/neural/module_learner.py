@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from gossipnet import draws
 from gossipnet.agent import Array, Sample
 from gossipnet.algorithms.pieces.updates import moved
+from gossipnet.draws import key_of, uniform_at
+from gossipnet.kernels import cached_njit
 from gossipnet.optimizer import Optimizer
 from gossipnet.problems.base import Plain, penalty
 from gossipnet.problems.neural.fitted import FittedModule
@@ -28,28 +29,37 @@ class ModuleLearner(TorchLearner):
         """Only steps on `batch_size` rows are traced, so that the bits follow the job alone."""
         super().__init__(agents, optimizer)
         self._problem = problem
-        self._traced_size: Any = None if optimizer else batch_size
+        self._traced_size: Any = (
+            np.nan if optimizer or not isinstance(batch_size, int) else batch_size
+        )
+        self._last_sizes: Array | None = None
+        self._last_split: Any = None
         self._names = problem.fit["statistics"]
 
     def _new_replica(self) -> Replica:
         return self._problem.replica()
 
-    def _traced(self, sample: Sample) -> Traced | None:
-        """It serves the rows that have its batch size."""
-        return (
-            self._problem.traced(self._traced_size)
-            if self._traced_size in sample.sizes.tolist()
-            else None
-        )
+    def _traced(self, sample: Sample) -> tuple[Traced | None, Array, Sample | None]:
+        """The graph, the rows that it serves, and the other rows' sample if there are any."""
+        if sample.sizes is not self._last_sizes:
+            served = sample.sizes == self._traced_size
+            traced = self._problem.traced(self._traced_size) if served.any() else None
+            served &= traced is not None
+            others = None if served.all() else np.where(served, 0, sample.sizes)
+            self._last_sizes, self._last_split = (
+                sample.sizes,
+                (traced, np.flatnonzero(served), others),
+            )
+        traced, rows, others = self._last_split
+        return traced, rows, None if others is None else sample._replace(sizes=others)
 
     def gradient(self, x: Array, sample: Sample) -> Array:
-        out, eager = np.zeros(x.shape, x.dtype), sample.sizes != 0
+        traced, rows, others = self._traced(sample)
+        out = np.empty_like(x) if others is None else np.zeros(x.shape, x.dtype)
         with one_thread():
-            if traced := self._traced(sample):
-                rows = np.flatnonzero(sample.sizes == traced.size)
+            if traced:
                 traced.gradients(x, rows, self._drawn(rows, sample, traced.size), out)
-                eager[rows] = False
-            for row in np.flatnonzero(eager).tolist():
+            for row in np.flatnonzero(others.sizes).tolist() if others else ():
                 replica = self._replica(row)
                 replica.load(x[row])
                 replica.join(self._of_the_data(row, sample)[0], out[row])
@@ -62,46 +72,43 @@ class ModuleLearner(TorchLearner):
     def descend(
         self, x: Array, sample: Sample, step_size: float, steps: int, correction: Array | None
     ) -> Array:
+        traced, rows, others = self._traced(sample)
+        out = (
+            super().descend(x, others, step_size, steps, correction) if others else np.empty_like(x)
+        )
+        if traced is None:
+            return out
+        sizes = sample.sizes - others.sizes if others else sample.sizes
         with one_thread():
-            if not (traced := self._traced(sample)):
-                return super().descend(x, sample, step_size, steps, correction)
-            rows = np.flatnonzero(sample.sizes == traced.size)
-            others = sample._replace(sizes=np.where(sample.sizes == traced.size, 0, sample.sizes))
-            is_all = len(rows) == len(x)
-            out = (
-                np.empty_like(x)
-                if is_all
-                else super().descend(x, others, step_size, steps, correction)
-            )
-            own = sample._replace(sizes=sample.sizes - others.sizes)
             for step in range(steps):
-                batch, start = own._replace(counter=own.counter + step), out if step else x
+                batch, start = (
+                    Sample(sample.stream, sample.counter + step, sizes),
+                    out if step else x,
+                )
                 if correction is None and not self._problem.has_extras:
                     traced.steps(start, rows, self._drawn(rows, batch, traced.size), step_size, out)
                 else:
                     direction = self.gradient(start, batch)
                     direction += 0 if correction is None else correction
-                    chosen = slice(None) if is_all else rows
+                    chosen = rows if others else slice(None)
                     out[chosen] = moved(start[chosen], step_size, direction[chosen])
         return out
 
     def _picks(self, rows: Array, sample: Sample, size: int) -> tuple[Array, Array]:
-        """For each of these rows of the block, its rows of the data and its shifts in a text."""
-        agents, offsets = self._agents.start + rows, self._problem.rows.offsets
-        uniform = draws.uniform(sample.stream, agents, sample.counter, size)
-        places, shifts = np.divmod(uniform * self._problem.shard_sizes[agents, None], 1)
-        return offsets[agents, None] + places.astype(np.int64), shifts
+        """For these rows of the block in turn, their rows of the data and shifts in a text."""
+        offsets = self._problem.rows.offsets
+        return _draw(sample.stream, sample.counter, self._agents.start, rows, offsets, size)
 
     def _drawn(self, rows: Array, sample: Sample, size: int) -> tuple[Array, Array]:
         picks, shifts = self._picks(rows, sample, size)
-        return self._problem.batches.arrays(self._problem.rows, picks.ravel(), shifts.ravel())
+        return self._problem.batches.arrays(self._problem.rows, picks, shifts)
 
     def _of_the_data(self, row: int, sample: Sample) -> tuple[Sequence[Any], Any]:
         problem, replica, agent = self._problem, self._replica(row), self._agents[row]
         mode: Mode
         if (size := int(sample.sizes[row])) > 0:
-            (picks,), (shifts,) = self._picks(np.array([row]), sample, size)
-            seed, most = int(draws.key_of(sample.stream, agent, sample.counter)), MOST_ROWS_AT_ONCE
+            picks, shifts = self._picks(np.array([row]), sample, size)
+            seed, most = int(key_of(sample.stream, agent, sample.counter)), MOST_ROWS_AT_ONCE
             mode = "sample"
         else:
             picks = np.arange(*problem.rows.offsets[agent : agent + 2])
@@ -164,6 +171,20 @@ class ModuleLearner(TorchLearner):
                 replica, (path, _, last) = self._replica(row), name.rpartition(".")
                 tensor = torch.tensor(values, device=replica.device)
                 setattr(replica.module.get_submodule(path), last, tensor)
+
+
+@cached_njit()
+def _draw(
+    stream: int, counter: int, first: int, rows: Array, offsets: Array, size: int
+) -> tuple[Array, Array]:
+    picks, shifts = np.empty(len(rows) * size, np.int64), np.empty(len(rows) * size)
+    for place, agent in enumerate(first + rows):
+        key = key_of(stream, agent, counter)
+        for at in range(size):
+            position = uniform_at(key, at) * (offsets[agent + 1] - offsets[agent])
+            picks[place * size + at] = offsets[agent] + int(position)
+            shifts[place * size + at] = position % 1
+    return picks, shifts
 
 
 def _sum(one: Any, other: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -23,6 +23,8 @@ Parts = list[tuple[Array, float]]
 Scores = dict[str, float]
 _FEWEST_ROWS_EACH = 16
 _OWN_ROWS_OF_ALL = 2**15
+_MOST_BYTES_TWICE = 2**26
+"""A larger model is scored by one thread, to save memory."""
 _ITEM_OPERATIONS = 3e6
 """Fetching an item of a Dataset takes about as long as these."""
 
@@ -38,7 +40,8 @@ class Scorer:
         own = _OWN_ROWS_OF_ALL if limit == "all" else limit // 2
         self._most_each = max(own // self._n, _FEWEST_ROWS_EACH)
         self._parts = {prefix: self._sample(prefix, self._most, 0) for prefix in self._sets}
-        self._replicas: dict[bool, Replica] = {}
+        self._replicas: dict[int, Replica] = {}
+        self._halves = 2 if problem.x0.nbytes <= _MOST_BYTES_TWICE else 1
 
     @property
     def notes(self) -> list[str]:
@@ -90,25 +93,20 @@ class Scorer:
         d = self._problem.x0.size
         mean = mean_of(agents)
 
-        def on_training_rows() -> Scores:
-            scores, gradient = self.on_training_rows(mean[:d], mean[d:])
-            return scores | {
-                "grad_norm_sq": distance_sq(gradient, np.broadcast_to(gradient.dtype.type(0), d))
-            }
-
-        side_by_side = (
-            threads > 1 and not self._problem.is_large and self._problem.loss.device == "cpu"
-        )
-        with one_thread(), np.errstate(all="ignore"), ThreadPoolExecutor(1) as pool:
-            training = pool.submit(on_training_rows) if side_by_side else None
-            scores = {} if training else on_training_rows()
+        x, statistics = mean[:d], mean[d:]
+        is_parallel = threads > 1 and self._halves > 1 and self._problem.loss.device == "cpu"
+        with one_thread(), np.errstate(all="ignore"), ThreadPoolExecutor(2) as pool:
+            scores, gradient = self.on_training_rows(
+                x, statistics, pool.map if is_parallel else map
+            )
+            scores["grad_norm_sq"] = distance_sq(gradient, np.broadcast_to(np.float32(0), d))
+            del gradient
             if "test_" in self._sets:
-                tested = self._score(
-                    mean[:d], mean[d:], self._sets["test_"][0], self._parts["test_"]
+                tested, _ = self._in_halves(
+                    x, statistics, "test_", pool.map if is_parallel else map
                 )
                 scores |= {f"test_{name}": value for name, value in tested.items()}
             excess = self._agents_less_mean(agents, mean, own_models)
-            scores = (training.result() if training else {}) | scores
         scores["consensus_error"] = excess["consensus_error"]
         for name in ("loss", "accuracy", "test_accuracy") if own_models else ():
             if name in scores:
@@ -137,25 +135,48 @@ class Scorer:
     def _penalty(self, x: Array) -> float:
         return float(penalty(x, *self._problem.penalties))
 
+    def _in_halves(
+        self, x: Array, statistics: Array, prefix: str, each: Callable[..., Any]
+    ) -> tuple[Scores, Any]:
+        """With the gradient, on training rows. The halves are the same with threads or without."""
+
+        def half(which: int) -> tuple[Scores, Array | None]:
+            gradient = None if prefix else np.zeros_like(x)
+            rows, parts = self._sets[prefix][0], self._parts[prefix][which :: self._halves]
+            return self._score(x, statistics, rows, parts, gradient, which), gradient
+
+        (scores, gradient), *others = each(half, range(self._halves))
+        for more, addend in others:
+            scores = {name: value + more.get(name, 0.0) for name, value in scores.items()}
+            gradient = None if prefix else gradient + addend
+        return scores, gradient
+
     @np.errstate(all="ignore")
-    def on_training_rows(self, x: Array, statistics: Array) -> tuple[Scores, Array]:
+    def on_training_rows(
+        self, x: Array, statistics: Array, each: Callable[..., Any] = map
+    ) -> tuple[Scores, Array]:
         """With the penalties, and the gradient."""
-        gradient = np.zeros_like(x)
         with one_thread():
-            scores = self._score(x, statistics, self._problem.rows, self._parts[""], gradient)
+            scores, gradient = self._in_halves(x, statistics, "", each)
         if any(self._problem.penalties):
             scores["loss"] += self._penalty(x)
             gradient += penalty_gradient(x, *self._problem.penalties)
         return scores, gradient
 
     def _score(
-        self, x: Array, statistics: Array, rows: Shards, parts: Parts, gradient: Array | None = None
+        self,
+        x: Array,
+        statistics: Array,
+        rows: Shards,
+        parts: Parts,
+        gradient: Array | None = None,
+        half: int = 0,
     ) -> Scores:
-        """Adds to `gradient`, if that is given. That call has a replica and may have a thread."""
+        """Adds to `gradient`, if that is given."""
         problem, differentiate = self._problem, gradient is not None
-        if differentiate not in self._replicas:
-            self._replicas[differentiate] = problem.replica()
-        replica, scores = self._replicas[differentiate], {"loss": 0.0}
+        if half not in self._replicas:
+            self._replicas[half] = problem.replica()
+        replica, scores = self._replicas[half], {"loss": 0.0}
         replica.set_mode("evaluation")
         replica.load(x)
         totals = [] if gradient is None else replica.views(torch.from_numpy(gradient))

@@ -4,12 +4,12 @@ Most of a small model's step is Python's and autograd's bookkeeping, under the i
 The graph has neither, so threads can step several agents at once.
 """
 
-import functools
 import warnings
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gossipnet.agent import Array
@@ -42,28 +42,29 @@ class Traced:
         replica.set_mode("sample")
         x, example = torch.tensor(x0), tuple(map(torch.tensor, batches[0]))
         graph = make_fx(gradients)(views(x), *example)
-        for node in graph.graph.nodes:
-            if _UNREPEATABLE & {tag.name for tag in getattr(node.target, "tags", ())}:
-                raise ValueError(f"{node.target} depends on the data")
+        _simplify(graph)
 
         # Clones are aligned alike in every runtime.
-        def gradient(x: Any, inputs: Any, labels: Any, out: Any) -> Any:
+        def gradient(x: Any, inputs: Any, labels: Any, out: Any, rate: Any) -> Any:
             found = graph(views(x.clone()), inputs.clone(), labels.clone())
             for part, tensor in zip(views(out), found, strict=True):
                 part.copy_(tensor)
             return out
 
         def step(x: Any, inputs: Any, labels: Any, out: Any, rate: Any) -> Any:
-            x = x.clone()
-            found = graph(views(x), inputs.clone(), labels.clone())
-            for part, tensor in zip(views(x), found, strict=True):
+            parts = views(x := x.clone())
+            found = graph(parts, inputs.clone(), labels.clone())
+            for part, tensor in zip(parts, found, strict=True):
                 part.addcmul_(tensor, rate)
             return out.copy_(x)
 
-        record = functools.partial(torch.jit.trace, check_trace=False)
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            self._gradient = record(gradient, (x, *example, x.clone()))
-            self._step = record(step, (x, *example, x.clone(), torch.tensor(1.0)))
+            self._gradients, self._steps = (
+                _for_each_row(
+                    torch.jit.trace(one, (x, *example, x.clone(), x[0]), check_trace=False)
+                )
+                for one in (gradient, step)
+            )
 
         elsewhere = x0 + 0.05 * np.random.default_rng(0).standard_normal(x0.size, np.float32)
         eager = gradients(views(torch.tensor(elsewhere)), *map(torch.tensor, batches[1]))
@@ -75,26 +76,43 @@ class Traced:
 
     def gradients(self, x: Array, rows: Array, drawn: tuple[Array, Array], out: Array) -> None:
         """For these `rows` of x and `out`. `drawn` has their inputs and labels, in order."""
-        self._each(self._gradient, x, rows, drawn, out)
+        self._call(self._gradients, x, rows, drawn, out, 0.0)
 
     def steps(
         self, x: Array, rows: Array, drawn: tuple[Array, Array], step_size: float, out: Array
     ) -> None:
-        self._each(self._step, x, rows, drawn, out, torch.tensor(-step_size, dtype=torch.float32))
+        self._call(self._steps, x, rows, drawn, out, -step_size)
 
-    def _each(
-        self, graph: Any, x: Array, rows: Array, drawn: tuple[Array, Array], out: Array, *more: Any
+    def _call(
+        self, graph: Any, x: Array, rows: Array, drawn: tuple[Array, Array], out: Array, rate: float
     ) -> None:
-        tensor = torch.from_numpy
-        inputs, labels = drawn
+        inputs, labels = (part.reshape(len(rows), self.size, *part.shape[1:]) for part in drawn)
+        arrays = x, inputs, labels, out, np.array(rate, np.float32)
         # An optimized graph could change its bits after its first few calls.
-        with torch.jit.optimized_execution(False):
-            for place, row in enumerate(rows.tolist()):
-                own = slice(place * self.size, (place + 1) * self.size)
-                graph(
-                    tensor(x[row]),
-                    tensor(inputs[own]),
-                    tensor(labels[own]),
-                    tensor(out[row]),
-                    *more,
-                )
+        with torch.jit.optimized_execution(False), torch.inference_mode():
+            graph(rows.tolist(), *map(torch.from_numpy, arrays))
+
+
+def _simplify(graph: Any) -> None:
+    """Drop what only autograd needed. Raises if the operations would not suit other data."""
+    aten = torch.ops.aten
+    for node in list(graph.graph.nodes):
+        if _UNREPEATABLE & {tag.name for tag in getattr(node.target, "tags", ())}:
+            raise ValueError(f"{node.target} depends on the data")
+        if node.target is aten.detach.default:
+            node.replace_all_uses_with(node.args[0])
+        elif node.target is aten.t.default and node.args[0].target is aten.t.default:
+            node.replace_all_uses_with(node.args[0].args[0])
+    graph.recompile()
+
+
+def _for_each_row(one: Any) -> Any:
+    """Threads that pass the interpreter's lock back and forth after each agent lose a third."""
+
+    def each(
+        rows: list[int], x: Tensor, inputs: Tensor, labels: Tensor, out: Tensor, rate: Tensor
+    ) -> None:
+        for place, row in enumerate(rows):
+            one(x[row], inputs[place], labels[place], out[row], rate)
+
+    return torch.jit.script(each)

@@ -22,14 +22,25 @@ from gossipnet.network.frames import (
 )
 from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Route, served
-from gossipnet.runtime.actors.mailbox import Mailbox, PostOffice, let_others_run
+from gossipnet.runtime.actors.mailbox import (
+    Mailbox,
+    PostOffice,
+    as_part,
+    let_others_run,
+    send_in_parts,
+)
 from gossipnet.runtime.block import Block
-from gossipnet.runtime.messages import WIDE_BYTES, Layout, Message, Part, decode, read_frames
+from gossipnet.runtime.messages import Layout, Message, Part, decode, read_frames
 from gossipnet.runtime.mixing import combine_apart
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.phases import Letters
 from gossipnet.runtime.ring import Wire, mean_in_order
 from gossipnet.runtime.spec import Span
+
+WIDE_BYTES = 2**16
+"""From this size on, a message's arrays are parts of their own, which its receivers share."""
+_LENT_BYTES = 2**21
+"""From this size on, copying an array costs more than lending it to ZeroMQ."""
 
 
 def _incoming(route: Route, agent: int) -> slice:
@@ -152,20 +163,24 @@ class Actor(Block):
     async def _gossip_wide(
         self, contacts: Contacts, layout: Layout, values: Sequence[Array]
     ) -> list[Array]:
-        """The same bytes, but the header and each array are a part of their own, and not copied."""
-        own: list[Any] = [self._lent(value) for value in values]
-        for target in contacts.targets:
-            self._office.send_in_parts(target, [self._prefix + self._tag(layout), *own])
+        """The same bytes as in a narrow message's one part."""
+        is_lent = self._context.is_built_in and layout.parts[-1].stop >= _LENT_BYTES
+        own, tag = [as_part(value, is_lent) for value in values], self._tag(layout)
+        for send in contacts.sends:
+            send_in_parts(send, self._prefix + tag, own)
         await let_others_run()
-        senders = contacts.mixing.graph.senders[contacts.row].tolist()
-        others = [sender for sender in senders if sender != self._first]
-        received: list[Any] = await self._collect(self._mailbox, others, layout)
-        received.insert(senders.index(self._first), own)
-        await self._collect(self._mailbox, contacts.lost, layout)
+        received: list[Any] = []
+        for prefix in contacts.heard:
+            parts = self._mailbox.take(prefix + tag, 0, self._office.in_step) if prefix else own
+            received.append(parts or await self._mailbox.wait_for(prefix + tag, 0))
+        if contacts.lost:
+            await self._collect(self._mailbox, contacts.lost, layout)
         mixed = [np.empty((1, part.width), self._dtype) for part in layout.parts]
         for position, (width, rule, _, _) in enumerate(layout.parts):
             rows = [np.frombuffer(parts[position], self._dtype, width) for parts in received]
-            combine_apart(rows, contacts.mixing.weights(rule)[contacts.row], mixed[position][0])
+            addresses = np.array([row.ctypes.data for row in rows])
+            weights = contacts.mixing.weights(rule)[contacts.row]
+            combine_apart(contacts.bounds, addresses, weights, mixed[position])
         return mixed
 
     async def _collect(self, mailbox: Mailbox, senders: list[int], layout: Layout) -> list[bytes]:

@@ -6,6 +6,7 @@ and removes their folder.
 """
 
 import contextlib
+import gc
 import math
 import mmap
 import os
@@ -30,6 +31,7 @@ def _serve(parent: Line, folder: str, children: dict[int, Any]) -> None:
         import_module(module)
     load_kernels(dtype)
     combiner(dtype)
+    gc.freeze()  # A collection would write to the pages that the workers share.
     while True:
         if parent.poll(0.05):
             (count,) = parent.receive()

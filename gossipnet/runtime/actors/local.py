@@ -25,6 +25,8 @@ from gossipnet.runtime.reports import split
 from gossipnet.runtime.spec import Job, Setting, gradient_seconds
 
 _INPROC = "inproc://coordinator"
+_TORCH = ("torch", "torch._dynamo")
+"""Optimizers and tracing import the second, which would cost each worker 100 MiB."""
 _WORKER_BYTES = 40 * 2**20
 _LAUNCH_SECONDS = 1.0
 _BARRIER_SECONDS = 100e-6
@@ -117,7 +119,7 @@ class LocalPlacement:
             if self._launcher is None:
                 self._launcher = Child("gossipnet.runtime.actors.launcher", self._folder)
                 packages = ("gossipnet.algorithms", "gossipnet.problems")
-                modules = [m for m in list(sys.modules) if m.startswith(packages) or m == "torch"]
+                modules = [m for m in list(sys.modules) if m.startswith(packages) or m in _TORCH]
                 self._launcher.send(self._handed, modules, self._dtype)
             self._launcher.send(count)
 

@@ -13,12 +13,24 @@ from gossipnet.network.frames import HEADER_BYTES, is_whole
 from gossipnet.runtime.actors.transport import Sockets
 
 _NOBLOCK = int(zmq.NOBLOCK)
+_MORE = int(zmq.SNDMORE)
 _BLOCKING_MS = 50
 
 
 @types.coroutine
 def let_others_run() -> Generator[None, None, None]:
     yield
+
+
+def as_part(array: Any, is_lent: bool) -> Any:
+    """One that can be sent many times. A lent array must not be written to again."""
+    return zmq.Frame(array, copy=not is_lent, track=False)
+
+
+def send_in_parts(send: Callable[..., Any], header: bytes, parts: list[Any]) -> None:
+    send(header, _MORE)
+    for part in parts:
+        send(part, 0 if part is parts[-1] else _MORE, False)
 
 
 class Mailbox:
@@ -46,7 +58,9 @@ class Mailbox:
             if len(frame) == size and frame.startswith(header):
                 return frame
             if len(frame) == HEADER_BYTES and self.socket.rcvmore:
-                self.frames[frame] = self.socket.recv_multipart(copy=False)
+                parts = self.frames[frame] = [self._receive(0, False)]
+                while parts[-1].more:
+                    parts.append(self._receive(0, False))
             elif is_whole(frame):
                 self.frames[frame[:HEADER_BYTES]] = frame
         return self.frames.pop(header)
@@ -116,10 +130,6 @@ class PostOffice:
             )
             self._senders[owner] = types.MethodType(Socket.send, socket)
         return self._senders[owner]
-
-    def send_in_parts(self, owner: int, parts: list[Any]) -> None:
-        self.sender_to(owner)
-        self._outgoing[owner].send_multipart(parts, copy=False)
 
     def close(self) -> None:
         for socket in (*self._outgoing.values(), *self.mailboxes.values()):

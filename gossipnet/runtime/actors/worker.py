@@ -208,7 +208,10 @@ class Worker:
         assert self._office is not None
         began = time.perf_counter()
         self._office.in_step = len(self._agents) < self._setting.n and not judged
-        in_order = sorted(self._actors, key=self._has_only_local_neighbors)
+        # A large model's frames should rather wait for as short a time as possible.
+        in_order = (
+            self._actors if span.lean else sorted(self._actors, key=self._has_only_local_neighbors)
+        )
         tasks = [self._loop.create_task(self._act(actor, span, judged)) for actor in in_order]
         try:
             with (
