@@ -29,6 +29,8 @@ DOWNLOADS = ("a9a", "w8a", "mnist", "cifar10")
 def test_examples_run_and_links_lead_somewhere(page, tmp_path):
     """A block that opens with "# name.ext" is a file. The python and sh blocks run in order."""
     text, script = page.read_text(), ""
+    if page.stem == "torch":
+        pytest.importorskip("torch")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for language, code in BLOCK.findall(text):
         named = re.match(r"# (\w+\.(py|toml))\n", code)
@@ -75,6 +77,13 @@ def test_every_key_is_in_the_reference(page, models):
     quoted = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / f"docs/{page}.md").read_text()))
     keys = {key for model in models for key in model.model_fields} - {"options"}
     assert keys - set(re.findall(r"\w+", quoted)) == set()
+
+
+def test_every_torch_key_is_in_the_reference():
+    pytest.importorskip("torch")
+    text = (ROOT / "docs/torch.md").read_text()
+    keys = [*gossipnet.TorchLoss.model_fields, *gossipnet.Optimizer.model_fields]
+    assert [key for key in keys if f"| `{key}` |" not in text] == []
 
 
 @pytest.mark.parametrize("name", bundled_scenarios())

@@ -165,7 +165,9 @@ class Phases(Oracle, ABC):
         """The arrays travel at once. It is the clock that lets them run beside the computing."""
         if self._context.setting.faults.deadline:
             sending.close()
-            raise InputError("cannot overlap under faults.deadline, which times a phase at a time")
+            raise InputError(
+                "cannot overlap under faults.deadline, which times a phase at a time; turn it off"
+            )
         if self._overlapping:
             raise ValueError("overlap() cannot be used within another overlap()")
         await self._mark(frames.FORK)
