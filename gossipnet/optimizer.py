@@ -32,5 +32,10 @@ class Optimizer(Table):
         return self
 
     @property
+    def leaves_gradients(self) -> bool:
+        """Whether a step is known not to write to them."""
+        return str(self.name).lower() in ("adam", "adamw") and not self.clip_norm
+
+    @property
     def settings(self) -> dict[str, Any]:
         return self.model_extra or {}

@@ -105,3 +105,8 @@ def test_gossip_agrees_after_one_period_and_no_sooner(n, degree, length):
     before, after = models(length - 1), models(length)
     assert np.ptp(before, axis=-2).max() > 1e-4
     assert abs(after - before.mean(axis=-2, keepdims=True)).max() < 1e-14
+
+
+def test_a_refusal_names_a_remedy_that_this_graph_takes():
+    with pytest.raises(InputError, match="without a prime factor above degree"):
+        run({"name": "lmt", "step_size": 0.1}, topology={"graph": "base", "agents": 11})

@@ -106,3 +106,30 @@ def test_money_joins_the_table_also_afterwards():
     assert "Egress cost" in paid.to_latex()
     some = small.run(*methods, rounds=60, sweep={"cases": [{}, {"network.egress_price": 5}]})
     assert some.summary().query("algorithm == 'nids'")["cost"].isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "codec", ["sign", "quantize", "bfloat16", {"name": "top-k", "ratio": 0.25}]
+)
+def test_fragments_cost_what_the_whole_model_does(codec):
+    diloco = {"name": "diloco", "step_size": 0.01, "optimizer": "none", "codec": codec}
+    results = run(64, diloco | {"fragments": [1, 8]}, parameters=10**9)
+    whole, streamed = results.metrics.groupby("run")["payload_bytes"].last()
+    assert streamed == approx(whole, rel=1e-4)
+
+
+class SendsStatistics(gossipnet.Algorithm):
+    other_arrays = "statistics"
+    tolerates = frozenset(gossipnet.Condition)
+
+    async def step(self, agent, state):
+        await agent.mix(agent.normal(100))
+        await agent.mix(state.x, agent.normal(3))
+        return state
+
+
+def test_statistics_do_not_grow_whatever_their_size():
+    one_in_64 = {"name": "top-k", "count": 1}
+    methods = SendsStatistics(), {"name": SendsStatistics, "label": "sparse", "codec": one_in_64}
+    spent = run(64, *methods, parameters=640_000).rounds.groupby("run")["payload_bytes"].last()
+    assert spent.tolist() == [14 * 8 * (640_000 + 103), 14 * (10_000 * 12 + 2 * 9)]

@@ -252,3 +252,29 @@ def test_a_path_that_is_set_is_found_from_the_working_directory(tmp_path, monkey
     changes = {"topology.latencies": "net.csv", "topology.graph": "ring", "rounds": 1}
     results = gossipnet.run("cloud-regions", "vector", set=changes | {"sweep": {}})
     assert len(results.models["dsgt"]) == 6
+
+
+def bottleneck_of(method, **tables):
+    study = small.tables({"name": method, "step_size": 0.1, "optimizer": "none"}, **tables)
+    return dict(inspect_scenario(Scenario(**study)))[f"Algorithm {method}"]["bottleneck"]
+
+
+def test_a_straggler_is_named_before_the_network():
+    network = {"parameters": 10**7, "compute": "0.5s", "stragglers": {"agents": [2]}}
+    assert bottleneck_of("dsgd", network=network) == "computing, most of all at agent 2"
+
+
+def test_pairs_that_take_turns_do_not_share_an_uplink():
+    found = bottleneck_of("noloco", network={"parameters": 10**7, "uplink": "100Mbit/s"})
+    assert "shared" not in found and found.endswith("about 100 Mbit/s")
+
+
+def test_links_outside_the_graph_can_be_set_for_methods_that_use_them():
+    slow = [{"between": [a, b], "latency": "1s"} for a in range(4) for b in range(a)]
+    network = {"transport": "ideal", "bandwidth": "unlimited", "compute": 0, "link": slow}
+    noloco = {"name": "noloco", "step_size": 0.1, "optimizer": "none"}
+    results = small.run(noloco, topology={"graph": "ring", "agents": 4}, network=network)
+    assert (
+        results.metrics["emulated_s"].iloc[-1] == results.reprice({})["emulated_s"].iloc[-1] == 12
+    )
+    assert "links outside the gossip graph" in " ".join(results.notes)

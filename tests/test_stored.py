@@ -103,3 +103,19 @@ def test_totals_that_format_1_lost_are_made_again(folder, name):
     lines = (folder / f"{name}.csv").read_text().splitlines(keepends=True)
     (folder / f"{name}.csv").write_text("".join(lines[:3]))
     pd.testing.assert_frame_equal(gossipnet.load(folder).table(name), whole, check_dtype=False)
+
+
+def test_a_torch_run_of_format_1_goes_on_as_its_release_would_have(tmp_path):
+    nn = pytest.importorskip("torch").nn
+    folder = shutil.copytree(STORED / "torch/format-1", tmp_path / "results")
+    stand_in = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Linear(3, 3))
+    old = gossipnet.load(folder)
+    bias = old.module("dsgd", model=stand_in)[2].bias.tolist()
+    assert bias == pytest.approx(old.models["dsgd"].mean(0)[-3:])
+    keys = {"out": folder, "resume": True, "report": False}
+    for rounds in (6, 8):
+        resumed = gossipnet.run(
+            STORED / "torch/scenario.toml", "vector", set={"rounds": rounds}, **keys
+        )
+    last = resumed.metrics[["loss", "grad_norm_sq", "consensus_error", "samples"]].iloc[-1]
+    assert last.tolist() == pytest.approx([1.0495027, 0.2098832, 8.416367e-5, 16], rel=1e-4)

@@ -324,3 +324,15 @@ def test_what_cannot_work_is_refused(table, message):
 def test_a_local_optimizer_cannot_weigh_agents_by_their_rows():
     with pytest.raises(InputError, match="which an optimizer can undo"):
         small.run(method("dsgd"), problem={"weighting": "rows"}, topology={"agents": 3})
+
+
+def test_a_named_device_gives_the_same_training():
+    """Only "cpu" itself shares memory with numpy. Any other name takes the way of a GPU."""
+    device = "cuda" if torch.cuda.is_available() else "cpu:0"
+    methods = method("fedavg", local_steps=2), method("dadam"), {"name": "lmt", "step_size": 0.01}
+    here, there = (
+        run(ResNet, IMAGES, *methods, agents=2, problem={"l2": 0.01} | own)
+        for own in ({}, {"device": device})
+    )
+    assert_allclose(there.metrics["agent_loss"], here.metrics["agent_loss"], rtol=1e-3)
+    assert_same_module(there.module("fedavg"), here.module("fedavg"), 1e-3)

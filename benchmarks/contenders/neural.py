@@ -111,34 +111,25 @@ def by_hand(workload, inputs, labels, use_vmap):
     return module
 
 
-def ours(workload, inputs, labels, runtime, evaluate_every, **method):
-    method = {"name": "dsgd", "step_size": STEP_SIZE, "batch_size": workload.batch_size} | method
+def ours(workload, inputs, labels, runtime, changes):
     scenario = {
         "rounds": workload.rounds,
-        "evaluate_every": evaluate_every,
         "data": {"source": (inputs, labels), "partition": "contiguous"},
-        "problem": {"loss": "torch", "model": workload.model},
+        "problem": {"loss": "torch", "model": workload.model, "batch_size": workload.batch_size},
         "topology": {"graph": "ring", "agents": workload.agents},
-        "algorithm": [method],
+        "algorithm": [{"name": "dsgd", "step_size": STEP_SIZE}],
     }
-    return gossipnet.run(scenario, runtime)
+    return gossipnet.run(scenario, runtime, set=changes)
 
 
 def main(name, contender):
     inputs, labels = images()
     if name not in WORKLOADS:  # A method's name: only its memory is of interest.
-        steps = {"local_steps": 2} if name in ("local-dsgd", "diloco", "noloco", "fedavg") else {}
-        ours(
-            HUGE,
-            inputs,
-            labels,
-            contender,
-            None,
-            name=name,
-            optimizer="adamw",
-            step_size=1e-4,
-            **steps,
-        )
+        method = {"name": name, "optimizer": "adamw", "step_size": 1e-4}
+        method |= {"local_steps": 2} if name in ("diloco", "noloco", "fedavg") else {}
+        # Rows are scored a few at a time, so fewer only save time.
+        changes = {"algorithm": [method], "problem.evaluation_rows": 128}
+        ours(HUGE, inputs, labels, contender, changes)
         return
     workload, began = WORKLOADS[name], time.perf_counter()
     if contender in ("loop", "vmap"):
@@ -146,7 +137,8 @@ def main(name, contender):
         seconds = time.perf_counter() - began
     else:
         runtime, _, evaluated = contender.partition(", ")
-        results = ours(workload, inputs, labels, runtime, None if evaluated else workload.rounds)
+        changes = {} if evaluated else {"evaluate_every": workload.rounds}
+        results = ours(workload, inputs, labels, runtime, changes)
         seconds, module = time.perf_counter() - began, results.module("dsgd")
     with torch.no_grad():
         loss = cross_entropy(module(inputs[::8]), labels[::8]).item()

@@ -12,6 +12,7 @@ class AllReduceSGD(Optimized):
     rowwise = True
     tolerates = ANY_CODEC_OR_GRAPH
     needs_everyone = True
+    other_arrays = "pieces"  # PowerSGD's factors.
 
     async def step(self, agent: Agent, s: State) -> State:
         g = await agent.allreduce(agent.gradient(s.x))

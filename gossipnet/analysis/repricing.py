@@ -112,7 +112,8 @@ class Replay:
                 )
         renamed = [changes.get(key) for key in ("link_file", "agent_file")]
         texts = {name: text for name, text in self.network.texts.items() if name not in renamed}
-        network = build_network(table, self.topology, self.network.seed, Path(), texts, self._model)
+        seed, any_pairs = self.network.seed, self.network.any_pairs
+        network = build_network(table, self.topology, seed, Path(), texts, self._model, any_pairs)
         if network.measured_compute and not self.network.measured_compute:
             raise InputError("this run did not measure its compute time")
         return network

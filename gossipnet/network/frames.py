@@ -27,7 +27,9 @@ _KIND_NAMES = (
 _FIELD_MASK = 2**30 - 1
 _KIND_SHIFT, _PAYLOAD_SHIFT, _HIGH_KIND_SHIFT = 30, 32, 62
 
-_NUMBER_MASK = 15
+_MODEL_UNITS = 2**20
+_NUMBER_BITS = 4
+_NUMBER_MASK = 2**_NUMBER_BITS - 1
 """In an all-reduce, these bits of the hash hold the bytes of one number. They are 0 if the bytes
 cannot be added up, so that each agent's whole message goes around the ring."""
 
@@ -71,6 +73,20 @@ def signature_of(kind: int, payload_bytes: int, layout: object) -> int:
 
 def allreduce_signature(payload_bytes: int, number_bytes: int) -> int:
     return signature_of(ALLREDUCE, payload_bytes, None) & ~_NUMBER_MASK | number_bytes
+
+
+def with_models(signature: int, models: float | None) -> int:
+    """In place of the layout's hash, how many models' worth of the message grows with the model."""
+    if models is None:
+        return signature
+    units = round(models * _MODEL_UNITS)
+    if units << _NUMBER_BITS > _FIELD_MASK:
+        raise ValueError("with other_arrays, a message holds less than 64 models")
+    return signature & ~_FIELD_MASK | units << _NUMBER_BITS | signature & _NUMBER_MASK
+
+
+def models_of(signature: int) -> float:
+    return ((signature & _FIELD_MASK) >> _NUMBER_BITS) / _MODEL_UNITS
 
 
 def number_bytes_of(signature: int) -> int:

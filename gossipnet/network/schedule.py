@@ -77,8 +77,7 @@ class Scheduler:
         if self.sizing is None:
             return payloads
         distinct, which = np.unique(signatures, return_inverse=True)
-        sizes = [(frames.kind_of(one), frames.payload_of(one)) for one in distinct.tolist()]
-        return np.array([self.sizing.planned(*size) for size in sizes], np.int64)[which]
+        return np.array(list(map(self.sizing.planned, distinct.tolist())), np.int64)[which]
 
     def _steps(self, trace: Trace, payloads: Array) -> tuple[list[Route], Array]:
         numbers: dict[Route, int] = {}

@@ -1,13 +1,17 @@
 """Messages priced as if the model had another number of parameters."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gossipnet.agent import OtherArrays, Shapes
+from gossipnet.agent import Array, OtherArrays, Shapes
 from gossipnet.errors import InputError
+from gossipnet.network import frames
 from gossipnet.network.codecs import Codec, for_downloads
 from gossipnet.network.frames import DOWNLOAD, TOTAL, UPLOAD
+
+_LARGE = 2**30
 
 
 class ModelSize(NamedTuple):
@@ -59,27 +63,44 @@ class Sizing(NamedTuple):
             scalar, vector, planned_vector, download, planned_download, uncoded, other_arrays
         )
 
-    def planned(self, kind: int, payload: int) -> int:
-        uncoded = self.statistics if kind in (DOWNLOAD, UPLOAD) else 0
-        return self._grown(kind, payload - uncoded) + uncoded
-
-    def _grown(self, kind: int, payload: int) -> int:
+    def planned(self, signature: int) -> int:
         """Its size alone does not tell a piece of the model from statistics: the method must."""
-        if kind == TOTAL:
+        kind, payload = frames.kind_of(signature), frames.payload_of(signature)
+        if kind == TOTAL or not payload:
             return payload
         if kind == DOWNLOAD:
-            return payload * self.planned_download // self.download
-        if self.other_arrays == "pieces":
-            return payload * self.planned_vector // self.vector
-        vectors, rest = divmod(payload, self.vector)
-        is_weight = vectors > 0 and rest == self.scalar
-        if rest and not is_weight and self.other_arrays != "statistics":
+            models = (payload - self.statistics) // self.download
+            return payload + models * (self.planned_download - self.download)
+        if self.other_arrays:
+            return payload + round(
+                frames.models_of(signature) * (self.planned_vector - self.vector)
+            )
+        models, rest = divmod(payload - self.statistics * (kind == UPLOAD), self.vector)
+        is_weight = models > 0 and rest == self.scalar
+        if rest and not is_weight:
             raise InputError(
                 f"network.parameters: a message of {payload:,} bytes is no whole number of models "
                 f"of {self.vector:,}. Say in the algorithm's class what it sends: other_arrays = "
                 '"pieces" if that grows with the model, or "statistics" if it does not'
             )
-        return vectors * self.planned_vector + rest
+        return payload + models * (self.planned_vector - self.vector)
+
+
+def models_in(
+    widths: Sequence[int],
+    codec: Codec | None,
+    whole: Codec | None,
+    x0: Array,
+    declared: OtherArrays,
+) -> float:
+    """How many models' worth of some arrays grows with the model. `whole` encodes a model."""
+    if declared != "pieces":
+        return list(widths).count(x0.size)
+    if codec is None or whole is None:
+        return sum(widths) / x0.size
+    # At a large size a codec's scales and roundings no longer count.
+    sizes = [codec.planned_size(w, max(w * _LARGE // x0.size, w), x0.dtype) for w in widths if w]
+    return sum(sizes) / whole.planned_size(x0.size, _LARGE, x0.dtype)
 
 
 def planning_notes(parameters: int | None, model: ModelSize, counted: bool) -> list[str]:

@@ -59,6 +59,8 @@ class Network:
     egress_price: float | None = None
     """None if nothing has a price."""
     counted_compute: bool = False
+    any_pairs: bool = False
+    """Whether some method sends between agents that the gossip graph does not link."""
 
     @property
     def server_notes(self) -> list[str]:
@@ -91,6 +93,7 @@ def build_network(
     folder: Path,
     texts: dict[str, str] | None = None,
     model: ModelSize | None = None,
+    any_pairs: bool = False,
 ) -> Network:
     """Override files are read from `folder`, unless `texts` already has them."""
     names, texts = AgentNames(topology), dict(texts or {})
@@ -125,14 +128,14 @@ def build_network(
         _require_no_places(table, topology)
         if given:
             notes.append(
-                "with routed = false, the links of a server, and those of an all-reduce that the "
-                f"gossip graph lacks, ignore the file: they take {table.latency}, {table.bandwidth}"
+                "with routed = false, the links of a server, and any others that the gossip "
+                f"graph lacks, ignore the file: they take {table.latency}, {table.bandwidth}"
             )
         for key, values in given.items():
             known = ~np.isnan(values)
             pairs = zip(_links_of(topology)[known].tolist(), values[known].tolist(), strict=True)
             own[key] = dict(pairs)
-    _override_links(own, topology, links, names)
+    _override_links(own, topology, links, names, any_pairs)
     _override_agents(agents, table, entries, names, seed)
     is_priced = table.egress_price is not None or any(site.egress_price for site in table.site)
     return Network(
@@ -154,7 +157,18 @@ def build_network(
         table.parameters,
         (table.egress_price or 0.0) if is_priced else None,
         table.compute == "counted",
+        any_pairs,
     )
+
+
+def notes_beyond_the_graph(table: NetworkTable, network: Network) -> list[str]:
+    """For a study in which some method sends outside the gossip graph."""
+    if network.wiring or not (table.link or table.link_file):
+        return []
+    return [
+        "a server, an all-reduce or random pairs also use links outside the gossip graph. Those "
+        f"that network.link and link_file do not set take {table.latency}, {table.bandwidth}"
+    ]
 
 
 def _counted_seconds(table: NetworkTable, model: ModelSize | None) -> tuple[float, str]:
@@ -225,10 +239,11 @@ def _require_no_places(table: NetworkTable, topology: Topology) -> None:
 
 
 def _override_links(
-    own: OwnValues, topology: Topology, overrides: Overrides, names: AgentNames
+    own: OwnValues, topology: Topology, overrides: Overrides, names: AgentNames, any_pairs: bool
 ) -> None:
     n = topology.n
-    existing = set(_links_of(topology).tolist()) if overrides and topology.fresh is None else None
+    is_checked = overrides and topology.fresh is None and not any_pairs
+    existing = set(_links_of(topology).tolist()) if is_checked else None
     for where, override in overrides:
         firsts, seconds = (names.numbers(end, where, server=True) for end in override.between)
         pairs = [(a, b) for a in firsts for b in seconds if a != b]

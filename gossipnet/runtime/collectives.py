@@ -63,18 +63,22 @@ class Collectives(Phases):
         parts = [messages.as_rows(value, self._size, self._dtype) for value in given]
         is_encoded = any(isinstance(value, Compressed) for value in values)
         codec = self._codec if is_encoded else self._context.codec_for(start, parts[0].shape[1])
+        models = self._models_in([part.shape[1] for part in parts], codec)
         if codec is None or isinstance(codec, Narrow):
-            means = await self._ring_means(parts, codec)
+            means = await self._ring_means(parts, codec, models)
         elif isinstance(codec, PowerSGD) and not is_encoded:
-            means = await self._low_rank_means(parts, codec)
+            means = await self._low_rank_means(parts, codec, models)
         else:
             message = self._with_feedback(ALLREDUCE, values, codec)
             signature = frames.allreduce_signature(frames.payload_of(message.layout.signature), 0)
+            signature = frames.with_models(signature, models)
             rows = await self._phase_of(signature, self._allgather, message, codec)
             means = [np.tile(row, (self._size, 1)) for row in rows]
         return means[0] if len(means) == 1 else tuple(means)
 
-    async def _ring_means(self, parts: list[Array], codec: Narrow | None) -> list[Array]:
+    async def _ring_means(
+        self, parts: list[Array], codec: Narrow | None, models: float | None
+    ) -> list[Array]:
         # The built-in methods hand over temporaries, which a large model has no room to copy.
         is_spare = len(parts) == 1 and self._context.is_built_in and parts[0].flags.writeable
         shares = parts[0] if is_spare else np.hstack(parts)
@@ -83,22 +87,27 @@ class Collectives(Phases):
         payload = shares.shape[1] * wire.number_bytes
         messages.require_frame_size(payload)
         signature = frames.allreduce_signature(payload, wire.number_bytes)
-        await self._phase_of(signature, self._allreduce, shares, wire)
+        await self._phase_of(frames.with_models(signature, models), self._allreduce, shares, wire)
         pieces = split_columns(shares, [part.shape[1] for part in parts])
         return [np.ascontiguousarray(piece) for piece in pieces]
 
-    async def _low_rank_means(self, parts: list[Array], codec: PowerSGD) -> list[Array]:
+    async def _low_rank_means(
+        self, parts: list[Array], codec: PowerSGD, models: float | None
+    ) -> list[Array]:
         """PowerSGD's Algorithms 1 and 2: one step of power iteration, with error feedback."""
         names = [self._name("lost", at, part) for at, part in enumerate(parts)]
         Ms = [part + self._carried.get(name, 0) for part, name in zip(parts, names, strict=True)]
         q_names = [self._name("q", at, part) for at, part in enumerate(parts)]
         qs = [self._last_q(name, M, codec) for name, M in zip(q_names, Ms, strict=True)]
 
+        in_p, in_q = np.sum([list(map(sum, codec.factor_widths(M.shape[1]))) for M in Ms], axis=0)
+        shares = [None if models is None else models * own / (in_p + in_q) for own in (in_p, in_q)]
+
         own_ps = [np.array([codec.left(row, q) for row in M]) for M, q in zip(Ms, qs, strict=True)]
-        mean_ps = await self._ring_means(own_ps, None)
+        mean_ps = await self._ring_means(own_ps, None, shares[0])
         ps = [codec.orthonormal(p[0], M.shape[1]) for p, M in zip(mean_ps, Ms, strict=True)]
         own_qs = [np.array([codec.right(row, p) for row in M]) for M, p in zip(Ms, ps, strict=True)]
-        mean_qs = await self._ring_means(own_qs, None) if any(map(np.size, own_qs)) else own_qs
+        mean_qs = await self._ring_means(own_qs, None, shares[1]) if in_q else own_qs
 
         means = []
         for M, p, q, name, q_name in zip(Ms, ps, mean_qs, names, q_names, strict=True):
@@ -135,7 +144,7 @@ class Collectives(Phases):
 
     async def average(self, *values: Array) -> Any:
         message = self._compose(AVERAGE, values, self._size)
-        reply = await self._phase_of(message.layout.signature, self._average, message)
+        reply = await self._phase_of(self._signature(message.layout), self._average, message)
         means = [value.copy() for value in message.values]
         if reply is not None:
             answered = served(self._routes.star(self.round), self._late)[1]
@@ -182,7 +191,7 @@ class Collectives(Phases):
         if self._problem.statistics0.size:
             values += (messages.uncoded(self._statistics()),)
         message = self._with_feedback(UPLOAD, values, self._codec)
-        await self._phase_of(message.layout.signature, self._upload, message)
+        await self._phase_of(self._signature(message.layout), self._upload, message)
         if self._late is not None:  # The server did not count these, so their clients do not.
             late_clients = self._routes.visits(self.round)[1].senders[self._late]
             self._unheard = self._unheard | np.isin(self.ids, late_clients)

@@ -9,6 +9,7 @@ from numba import carray, types
 from numba.extending import intrinsic
 
 from gossipnet.agent import Array
+from gossipnet.errors import RunError
 from gossipnet.kernels import cached_njit, read_only
 
 
@@ -59,6 +60,8 @@ def _combine(
 
 def addresses_of(blocks: Sequence[Array]) -> Array:
     """Of the rows of these arrays, which must be kept for as long as the addresses are used."""
+    if len({block.shape[1] for block in blocks}) > 1:
+        raise RunError("all agents must send arrays of the same shapes")
     return np.concatenate([b.ctypes.data + b.strides[0] * np.arange(len(b)) for b in blocks])
 
 

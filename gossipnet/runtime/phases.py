@@ -10,9 +10,11 @@ import numpy as np
 from gossipnet.agent import Array, Compressed
 from gossipnet.errors import InputError
 from gossipnet.network import frames
+from gossipnet.network.codecs import Codec
 from gossipnet.network.frames import GOSSIP, TOTAL
 from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Mixing
+from gossipnet.network.sizing import models_in
 from gossipnet.runtime import messages
 from gossipnet.runtime.messages import Layout, Message
 from gossipnet.runtime.mixing import combiner
@@ -41,6 +43,7 @@ class Phases(Oracle, ABC):
         super().__init__(context, agents)
         self.journal = Journal()
         self._routes, self._codec = context.routes, context.codec
+        self._other_arrays = context.algorithm.other_arrays
         self._combine = combiner(self._dtype.name)
         self._plain_layouts = context.layouts.setdefault(self._size, {})
         self._measured = context.setting.network.measured_compute
@@ -93,6 +96,17 @@ class Phases(Oracle, ABC):
         gossip = self._routes.gossip(self.round)
         return gossip.on_time if self._late is None else gossip.without(self._late)
 
+    def _models_in(self, widths: Sequence[int], codec: Codec | None) -> float | None:
+        """None unless the algorithm sends `other_arrays`."""
+        if self._other_arrays is None:
+            return None
+        return models_in(widths, codec, self._codec, self._problem.x0, self._other_arrays)
+
+    def _signature(self, layout: Layout) -> int:
+        """For the journal, from which a larger model is priced."""
+        widths = [part.width for part in layout.parts if part.rule != messages.UNCODED]
+        return frames.with_models(layout.signature, self._models_in(widths, self._codec))
+
     def _compose(self, kind: int, values: Sequence[Any], rows: int) -> Message:
         return messages.compose(kind, values, rows, self._dtype, self._codec, self._codec_draws)
 
@@ -121,9 +135,10 @@ class Phases(Oracle, ABC):
             mixed = await self._gossip(layout, values, values)
         else:
             layout, decoded, encoded, residuals = self._compose(GOSSIP, values, self._size)
-            if shapes and self._codec is None:
+            if shapes and self._codec is None and self._other_arrays is None:
                 self._plain_layouts[shapes] = layout
-            mixed = await self._phase_of(layout.signature, self._gossip, layout, decoded, encoded)
+            signature = self._signature(layout)
+            mixed = await self._phase_of(signature, self._gossip, layout, decoded, encoded)
             for position, residual in residuals:
                 mixed[position] += residual
         return mixed[0] if len(mixed) == 1 else tuple(mixed)
@@ -149,7 +164,7 @@ class Phases(Oracle, ABC):
                 incoming[np.searchsorted(neighbors, list(letters))] = list(letters.values())
             return incoming
 
-        return await self._phase_of(message.layout.signature, travel)
+        return await self._phase_of(self._signature(message.layout), travel)
 
     def _choose(self, to: Any, neighbors: list[int]) -> list[int]:
         """The receivers of the next phase. The journal keeps those that are left out."""

@@ -22,6 +22,10 @@ class DryRun(NamedTuple):
     """The columns of rounds.csv, from round 0."""
     links: Columns
     """Those of links.csv."""
+    links_at_once: Columns
+    """The same for the slowest round alone, where the rounds differ in who sends to whom."""
+    compute_seconds: Array
+    """Of each agent."""
     phases: float
     payload_bytes: float
     """Per round, and to one neighbour or to the server."""
@@ -40,8 +44,11 @@ class DryRun(NamedTuple):
         return int(np.clip(min(counts), 1, MAX_ROUNDS)) if counts else None
 
 
-def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job) -> DryRun:
+def dry_run(
+    setting: Setting, problem: Problem, sigmas: Array, job: Job, most_rounds: int | None = None
+) -> DryRun:
     rounds = int(np.clip(_MOST_VALUES / (setting.n * problem.x0.size), 2, 50))
+    rounds = min(rounds, most_rounds or rounds)
     require_agent_memory(setting.n, problem)
     spec = {
         "kind": "noise-only",
@@ -67,4 +74,11 @@ def dry_run(setting: Setting, problem: Problem, sigmas: Array, job: Job) -> DryR
     sizes = np.concatenate([block["batch_sizes"] for block in report.snapshot or []])
     payload = frames.payload_of(report.signatures[kinds != frames.DOWNLOAD]).sum()
     traffic = phases / rounds, float(payload / rounds), frames.ALLREDUCE in kinds
-    return DryRun(costs, meter.link_totals(), *traffic, sizes, tally.starved())
+    links = at_once = meter.link_totals()
+    if not meter.routes.constant:
+        trace, alone = report.trace(1), setting.meter(job)
+        slowest = np.flatnonzero(trace.rounds == 1 + costs["max_latency_s"][1:].argmax())
+        alone.play(trace.part(slowest[0], slowest[-1] + 1))
+        at_once = alone.link_totals()
+    computing = meter.time_split()["compute_s"]
+    return DryRun(costs, links, at_once, computing, *traffic, sizes, tally.starved())

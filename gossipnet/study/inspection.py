@@ -82,7 +82,7 @@ def _constants(point: Point) -> dict[str, Any]:
 
 
 def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
-    dry = point.dry_run(variant)
+    dry = point.dry_run(variant, point.table.most_rounds)
     rounds = point.expected_rounds(variant)
     if paid_for := dry.rounds_within(point.table.stop.budgets()):
         rounds = min(rounds, paid_for)

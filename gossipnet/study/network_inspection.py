@@ -87,7 +87,7 @@ def bottleneck_facts(setting: Setting, dry: DryRun) -> dict[str, str]:
         busiest = int(load.busy_seconds.argmax())
         share = min(load.busy_seconds[busiest] / dry.costs["end_s"][-1], 1)
         facts["busiest link"] = f"{_described(load, busiest)}, sending {share:.1%} of the time"
-    return facts | {"bottleneck": _bottleneck(setting, dry, load, slowest[0])}
+    return facts | {"bottleneck": _computing(setting, dry) or _bottleneck(setting, dry)}
 
 
 def _described(load: Load, entry: int) -> str:
@@ -95,11 +95,25 @@ def _described(load: Load, entry: int) -> str:
     return f"{load.name(entry)} ({amount('_bps', float(load.rates[entry]))}{shared})"
 
 
-def _bottleneck(setting: Setting, dry: DryRun, load: Load, slowest: int) -> str:
-    """Of all that bounds the slowest message's rate, the lowest bound, if that rate matters."""
-    network, link = setting.network, {key: column[slowest] for key, column in dry.links.items()}
-    if dry.costs["compute_s"].sum() > _BUSY * dry.costs["end_s"][-1]:
+def _computing(setting: Setting, dry: DryRun) -> str | None:
+    """It is the bottleneck if one agent is mostly at it, or the messages cannot be."""
+    seconds, whole = dry.compute_seconds, dry.costs["end_s"][-1]
+    sending = max(dry.phases, 1) * dry.costs["max_latency_s"][1:].sum()
+    if seconds.max() <= _BUSY * whole <= sending + dry.costs["emulated_s"][0]:
+        return None
+    if seconds.mean() > _BUSY * seconds.max():
         return "computing"
+    return f"computing, most of all at agent {agent_names(setting.topology)[seconds.argmax()]}"
+
+
+def _bottleneck(setting: Setting, dry: DryRun) -> str:
+    """Of all that bounds the slowest message's rate, the lowest bound, if that rate matters."""
+    network, links = setting.network, dry.links_at_once
+    if not len(links["source"]):
+        links = dry.links
+    slowest = np.nan_to_num(links["mean_latency_s"]).argmax()
+    link = {key: column[slowest] for key, column in links.items()}
+    load = load_of(setting.topology, network, links)
     key = link_key(link["source"], link["target"], setting.n)
     line = {name: values[0] for name, values in lines_of(network, np.array([key])).values.items()}
     own = load_of(setting.topology, network, {name: np.array([v]) for name, v in link.items()})
@@ -119,7 +133,11 @@ def _bottleneck(setting: Setting, dry: DryRun, load: Load, slowest: int) -> str:
     cause, rate = min(limits.items(), key=lambda limit: limit[1])
     if 8 * link["wire_bytes"] / link["messages"] / rate > line["latency"]:
         return f"{cause}, which gives the slowest message about {amount('_bps', float(rate))}"
-    if link["mean_latency_s"] > 2.5 * line["latency"] and network.transport != "ideal":
+    usual = (dry.links["source"] == link["source"]) & (dry.links["target"] == link["target"])
+    if (
+        dry.links["mean_latency_s"][usual].max(initial=0) > 2.5 * line["latency"]
+        and network.transport != "ideal"
+    ):
         return "latency, several times over while TCP's window opens"
     is_even = dry.costs["wait_s"].sum() < dry.costs["transfer_s"].sum()
     return "latency" if is_even else "waiting for the slowest agent or the longest path"

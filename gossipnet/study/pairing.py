@@ -88,7 +88,10 @@ def check_shapes(codec: Codec | None, shapes: Shapes) -> None:
             )
 
 
-def refusal(reasons: list[str], setting: Setting, codec: Codec | None) -> InputError:
+def refusal(reasons: list[str], setting: Setting, codec: Codec | None, is_base: bool) -> InputError:
+    if is_base:  # It takes no other weights.
+        remedy = "a number of agents without a prime factor above degree + 1"
+        reasons = [reason.replace('weights = "lazy-metropolis"', remedy) for reason in reasons]
     fitting = [name for name in METHODS if not unmet(_with_defaults(name, setting), setting, codec)]
     others = (
         f"These methods would do: {', '.join(fitting)}" if fitting else "No built-in method does"

@@ -21,6 +21,7 @@ from gossipnet.fingerprint import Fingerprints
 from gossipnet.limits import MAX_FRAME_BYTES, MAX_RUNS, require_memory
 from gossipnet.network.codecs import CODECS, Codec
 from gossipnet.network.sizing import Sizing
+from gossipnet.network.values import notes_beyond_the_graph
 from gossipnet.problems import LOSS_CLASSES
 from gossipnet.problems.base import Plain
 from gossipnet.runtime.spec import Job, find_class
@@ -74,8 +75,11 @@ class Point:
             for v in self.variants
             if v.preset and rounds is not None and v.preset.rounds > rounds
         ]
-        if any(isinstance(variant.algorithm, ServerAlgorithm) for variant in self.variants):
-            notes += self.world.setting.network.server_notes
+        network = self.world.setting.network
+        has_server = any(isinstance(v.algorithm, ServerAlgorithm) for v in self.variants)
+        notes += network.server_notes if has_server else []
+        if has_server or network.any_pairs:
+            notes += notes_beyond_the_graph(self.table.network, network)
         return PointRecord(
             values=self.values,
             scenario=scenario,
@@ -100,10 +104,10 @@ class Point:
             keys |= chosen_keys(variant.algorithm, f"algorithm.{variant.label}.")
         return keys
 
-    def dry_run(self, variant: "Variant") -> DryRun:
+    def dry_run(self, variant: "Variant", most_rounds: int | None = None) -> DryRun:
         setting = self.world.setting
         sigmas = self.estimates.sigmas if needs_probe(variant.algorithm) else np.ones(setting.n)
-        return dry_run(setting, self.world.objective.problem, sigmas, variant.job)
+        return dry_run(setting, self.world.objective.problem, sigmas, variant.job, most_rounds)
 
     def expected_rounds(self, variant: "Variant") -> int:
         """`rounds`, or without them about as many as the budgets pay for."""
@@ -215,7 +219,9 @@ def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
             raise InputError(f"the scenario has more than {MAX_RUNS:,} runs")
         for number, (values, _, one) in enumerate(swept):
             with blaming("".join(f"at {key} = {value}: " for key, value in values.items())):
-                world = builder.world(tables[number], one.folder)
+                methods = [one.method_of(entry) for _, entry in listed[number]]
+                any_pairs = any(m.in_random_pairs or m.needs_everyone for m in methods)
+                world = builder.world(tables[number], one.folder, any_pairs)
                 point = Point(number, values, one, tables[number], world, fingerprints)
                 _check_point(point)
                 for label, entry in listed[number]:
@@ -321,7 +327,8 @@ def _variant(point: Point, label: str, entry: Plain) -> Variant:
     if not variant.unsupported and setting.faults.conditions() and _all_reduces(point, variant):
         variant.unsupported.append(pairing.NEEDS_EVERYONE)
     if variant.unsupported and not table.allow_unsupported:
-        raise pairing.refusal(variant.unsupported, setting, codec)
+        is_base = table.topology.generator == "base"
+        raise pairing.refusal(variant.unsupported, setting, codec, is_base)
     if variant.algorithm.sampling().allocation == "time-aware" and setting.network.measured_compute:
         raise InputError('time-aware batches need compute times, not compute = "measured"')
     if setting.faults.deadline and (phase := _starved_phase(point, variant)):
@@ -353,6 +360,10 @@ def _variant_for(rounds: int, point: Point, label: str, entry: Plain) -> Variant
     folder, topology = point.scenario.folder, point.world.setting.topology
     method, reference = point.scenario.method_of(entry), plugins.refer(entry["name"], folder)
     given, preset = hyperparameters(method, entry), None
+    if method.other_arrays not in (None, "pieces", "statistics"):
+        raise InputError(
+            f'other_arrays is "pieces" or "statistics", not {method.other_arrays!r:.40}'
+        )
     if _has_preset(method, entry):
         if not isinstance(epsilon := given.pop("epsilon", None), int | float):
             raise InputError("a preset needs epsilon, the accuracy wanted")

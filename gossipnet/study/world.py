@@ -130,7 +130,7 @@ class WorldBuilder:
             self._built[key] = (build(), inputs)  # Keeping the inputs keeps their ids unique.
         return self._built[key][0]
 
-    def world(self, table: ScenarioTable, folder: Path) -> World:
+    def world(self, table: ScenarioTable, folder: Path, any_pairs: bool = False) -> World:
         seed = table.seed
         topology = self._once(
             (table.topology, seed), lambda: build_topology(table.topology, seed=seed, folder=folder)
@@ -142,8 +142,10 @@ class WorldBuilder:
         )
         model = objective.model
         network = self._once(
-            (table.network, topology, model.operations and model),
-            lambda: build_network(table.network, topology, seed, folder, model=model),
+            (table.network, topology, model.operations and model, any_pairs),
+            lambda: build_network(
+                table.network, topology, seed, folder, model=model, any_pairs=any_pairs
+            ),
         )
         return self._once(
             (objective, network, faults),

@@ -1,15 +1,18 @@
 """A torch module on the agents' rows, built from its spec."""
 
 import contextlib
+import mmap
 import platform
+import tempfile
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from gossipnet import plugins
-from gossipnet.agent import Shapes
+from gossipnet.agent import Array, Shapes
 from gossipnet.errors import InputError
 from gossipnet.problems.base import Plain
 from gossipnet.problems.neural import models, settings, sources
@@ -52,12 +55,14 @@ class FittedModule(OnRows):
         self._shapes, self.names = first.shapes, first.names
         self.x0 = np.empty(sum(p.numel() for p in first.parameters), np.float32)
         first.join([p.detach() for p in first.parameters], self.x0)
-        for parameter, view in zip(first.parameters, first.split(self.x0), strict=True):
-            parameter.data = view
+        first.unload()
         self.statistics0 = first.statistics(self.fit["statistics"])
         self._buffers = dict(self._template.named_buffers())
         together = len(self._weights) * self.x0.nbytes
         self.is_large = self.x0.nbytes >= LARGE_MODEL_BYTES and together >= LARGE_MODELS_BYTES
+        self._mapped = _in_a_file(self.x0) if self.is_large else None
+        if self._mapped:
+            self.x0 = np.frombuffer(self._mapped, np.float32)
 
     def _items(self, references: list[Any]) -> Any:
         if not references:
@@ -95,8 +100,12 @@ class FittedModule(OnRows):
     def shapes(self) -> Shapes:
         return self._shapes
 
-    def working(self) -> contextlib.AbstractContextManager[Any]:
-        return settings.one_thread()
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        if self._mapped:
+            self._mapped.madvise(mmap.MADV_DONTNEED)
+        with settings.one_thread():
+            yield
 
     def drawing(self, seed: int) -> contextlib.AbstractContextManager[Any]:
         """Around a call of the module. If that draws, threads take turns."""
@@ -140,3 +149,12 @@ class FittedModule(OnRows):
             "operations": self.fit["operations"],
             "characters": self.fit["characters"],
         }
+
+
+def _in_a_file(x0: Array) -> mmap.mmap | None:
+    """Few methods read x0 after their start, so a large one need not stay in memory."""
+    with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
+        file.write(x0.data)
+        file.flush()
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None

@@ -69,7 +69,8 @@ class TorchLearner(ABC):
             for row in np.flatnonzero(active).tolist():
                 replica = self._replica(row)
                 replica.load(x[row])
-                tensors = replica.split(gradient[row].copy())  # Clipping writes to them.
+                is_written_to = not (self._table and self._table.leaves_gradients)
+                tensors = replica.split(gradient[row].copy() if is_written_to else gradient[row])
                 self._step(row, step_size, lambda tensors=tensors: (tensors, None))  # type: ignore[misc]
                 moved[row] = replica.current()
                 replica.unload()

@@ -44,7 +44,7 @@ class Replica:
             own[:] = x
             self._flat = torch.from_numpy(own)
         else:
-            self._flat = torch.from_numpy(x).to(self.device)
+            self._flat = torch.from_numpy(x).to(self.device, copy=True)
         for parameter, view in zip(self.parameters, self.views(self._flat), strict=True):
             parameter.data = view
 
