@@ -47,7 +47,8 @@ class Sources:
         if place is None:
             return package in sys.stdlib_module_names
         installed = {"site-packages", "dist-packages"} & set(place.parts)
-        return bool(installed) or place.is_relative_to(sysconfig.get_path("stdlib"))
+        is_in_target = any(place.parent.glob(f"{package}-*.dist-info"))  # As by pip's --target.
+        return bool(installed) or is_in_target or place.is_relative_to(sysconfig.get_path("stdlib"))
 
     def add_file(self, path: Path) -> None:
         self._folders.append(path.parent)

@@ -1,5 +1,6 @@
 """Modules and criteria as people write them, and what is counted and scored of them."""
 
+import copy
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from pytest import approx
 from torch_world import (
     ResNet,
     assert_same_module,
+    backward,
     batch,
     flat,
     labelled,
@@ -30,6 +32,7 @@ from gossipnet.study.inspection import inspect_scenario
 from gossipnet.study.plan import make_plan
 
 F = nn.functional
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 ROWS = labelled(20)
 X, Y = ROWS
 
@@ -207,6 +210,18 @@ CRITERIA = {
         nn.CrossEntropyLoss(WEIGHTS.double()),
         lambda o, y: F.cross_entropy(o, y, WEIGHTS),
     ),
+    "ignored labels": (
+        mlp,
+        Y - 1,
+        nn.CrossEntropyLoss(ignore_index=-1),
+        lambda o, y: F.cross_entropy(o, y, ignore_index=-1),
+    ),
+    "a large ignored label": (
+        mlp,
+        Y + 253 * (Y == 2),
+        *[nn.CrossEntropyLoss(ignore_index=255)] * 2,
+    ),
+    "own, of ratings": (mlp, Y + 1, *[lambda o, y: (o.sum(1) - y).square().mean()] * 2),
     "soft labels": (mlp, SOFT, None, F.cross_entropy),
     "a column of labels": (
         mlp,
@@ -268,6 +283,99 @@ def test_a_module_may_compute_its_own_loss():
     assert_allclose(own.models["dsgd"], run(lambda: nn.Linear(20, 3), ROWS).models["dsgd"])
 
 
+class MaxNorm(nn.Linear):
+    def forward(self, x):
+        self.weight.data = torch.renorm(self.weight.data, 2, 0, 0.5)
+        return super().forward(x)
+
+
+class Clamped(nn.Linear):
+    def forward(self, x):
+        self.weight.data.clamp_(-0.24, 0.24)
+        return super().forward(x)
+
+
+def pruned(features, outputs):
+    module = nn.Linear(features, outputs)
+    module.weight.register_hook(lambda gradient: gradient * (torch.arange(20) % 2))
+    return module
+
+
+class WithTeacher(nn.Module):
+    def __init__(self, features, outputs):
+        super().__init__()
+        self.student = nn.Linear(features, outputs)
+        self.teacher = copy.deepcopy(self.student).requires_grad_(False)
+        self.centre = torch.zeros(features)
+
+    def forward(self, x):
+        if self.training:
+            self.teacher.weight.data.lerp_(self.student.weight.data, 0.5)
+            self.centre = 0.9 * self.centre + 0.1 * x.mean(0)
+        return self.student(x - self.centre) + self.teacher(x)
+
+
+class Checkpointed(nn.Sequential):
+    def __init__(self, features, outputs):
+        super().__init__(nn.Linear(features, 5), nn.Linear(5, outputs))
+
+    def forward(self, x):
+        return checkpoint(self[1], self[0](x), use_reentrant=True)
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+@pytest.mark.parametrize("is_instance", [False, True])
+@pytest.mark.parametrize("kind", [MaxNorm, Clamped, pruned, WithTeacher, Checkpointed])
+def test_a_module_that_reaches_around_autograd_trains_as_in_a_script(kind, is_instance):
+    module, model = made(lambda: kind(20, 3)), lambda: kind(20, 3)
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)
+    for round in range(1, 6):
+        backward(module, *batch(ROWS, 0, 1, round))
+        optimizer.step()
+    results = run(made(model) if is_instance else model, ROWS)
+    trained = results.module("dsgd")
+    assert_same_module(trained, module)
+    expected = F.cross_entropy(module.eval()(X), Y).item()
+    assert results.metrics["loss"].iloc[-1] == approx(expected, rel=1e-5)
+    assert F.cross_entropy(trained(X), Y).item() == approx(expected, rel=1e-5)
+
+
+class Detector(nn.Linear):
+    def forward(self, x, targets=None):
+        scores = super().forward(x)
+        if not self.training:
+            return scores
+        return {"fit": F.cross_entropy(scores, targets), "size": scores.square().mean()}
+
+
+@pytest.mark.parametrize("size", [32, "full"])
+def test_a_module_may_give_its_loss_only_while_it_trains(size):
+    problem = {"criterion": "model", "batch_size": size}
+    results = run(lambda: Detector(20, 3), ROWS, problem=problem)
+    expected = sum(results.module("dsgd").train()(X, Y).values()).item()
+    assert results.metrics["loss"].iloc[0] > results.metrics["loss"].iloc[-1] == approx(expected)
+
+
+def test_a_summed_loss_takes_its_larger_steps_and_is_reported_per_row():
+    problem = {"criterion": nn.CrossEntropyLoss(reduction="sum")}
+    summed = run(mlp, ROWS, {"name": "dsgd", "step_size": 0.1 / 32}, problem=problem)
+    assert_allclose(summed.metrics["loss"], run(mlp, ROWS).metrics["loss"], rtol=1e-5)
+    assert "a sum over the batch" in " ".join(summed.notes)
+
+
+def test_what_is_changed_on_the_way_in_is_noted():
+    notes = " ".join(run(lambda: mlp().double(), (X, Y + 4)).notes)
+    assert "are the labels 4, 5, 6" in notes and "trained and returned in float32" in notes
+
+
+def test_accuracy_leaves_out_labels_that_are_no_class():
+    labels = Y + 253 * (Y == 2)
+    problem = {"criterion": lambda o, y: F.cross_entropy(o, y, ignore_index=255)}
+    results = run(mlp, (X, labels), problem=problem)
+    right = results.module("dsgd")(X).argmax(1) == labels
+    assert results.metrics["accuracy"].iloc[-1] == approx(right[Y < 2].double().mean().item())
+
+
 class WithLambda(nn.Module):
     def __init__(self):
         super().__init__()
@@ -289,15 +397,14 @@ class WithLambda(nn.Module):
         ({"model": lambda hidden, depth: mlp()}, "needs hidden, which the data does not tell"),
         ({"model": nn.ReLU()}, "no trainable parameters"),
         ({"model": nn.Linear(15, 3)}, r"rows of shape \(20,\) .*shapes cannot be multiplied"),
-        ({"model": nn.Linear(20, 2)}, "scores 2 classes, and the labels go up to 2"),
+        ({"model": nn.Linear(20, 2)}, "scores 2 classes, and the labels go from 0 to 2"),
         ({"model": nn.Linear(20, 1), "source": (X, BINARY)}, 'use criterion = "bce"'),
         ({"model": nn.Linear(20, 1), "criterion": "bce"}, "needs two classes"),
         ({"model": nn.Linear(20, 2), "criterion": "mse"}, "need as many outputs"),
         ({"model": nn.Embedding(6, 6), "source": tokens()[0] % 6}, "no labels"),
         ({"model": nn.Embedding(6, 6), "source": tuple(p % 6 for p in tokens())}, "which axis"),
         ({"model": WithLambda()}, "still uses the original's parameters"),
-        ({"criterion": nn.CrossEntropyLoss(reduction="sum")}, "the mean over the rows"),
-        ({"criterion": nn.CrossEntropyLoss(reduction="none")}, "the mean over the rows"),
+        ({"criterion": nn.CrossEntropyLoss(reduction="none")}, "must give one number"),
         ({"model": stateful, "batch_size": 1}, "cannot train on a batch_size of 1"),
         ({"device": "gpu"}, 'should be "cpu", "cuda"'),
         ({"device": "cuda:99"}, "cuda:99 cannot be used"),
@@ -338,6 +445,14 @@ def test_fused_layers_are_counted_too():
     problem = network(lambda: Recurrent(4, 3, batch_first=True), labelled(5, 4))
     forward = 5 * 2 * 4 * 3 * (4 + 3)
     assert 2 * forward <= problem.fit["operations"] <= 3 * forward
+
+
+def test_a_depthwise_convolution_is_counted_by_its_groups():
+    def depthwise():
+        layers = [nn.Conv2d(6, 6, 3, padding=1, groups=6) for _ in range(2)]
+        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+    assert network(depthwise, labelled(6, 4, 4)).fit["operations"] == (2 + 3) * 2 * 6 * 16 * 9
 
 
 def test_large_data_is_scored_on_a_sample_and_less_often():

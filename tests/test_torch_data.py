@@ -37,7 +37,9 @@ class Watching(nn.Linear):
 
     def forward(self, x):
         assert (x.shape[1:], x.dtype) == self.wanted
-        return super().forward(x.flatten(1).float())
+        return super().forward(
+            x.flatten(1).abs().float() if x.is_complex() else x.flatten(1).float()
+        )
 
 
 @pytest.mark.parametrize(
@@ -48,11 +50,28 @@ class Watching(nn.Linear):
         (X.view(48, 4, 5).abs().byte(), torch.uint8),
         (X.abs().int().numpy(), torch.int64),
         (X > 0, torch.bool),
+        (X.cfloat(), torch.complex64),
     ],
 )
 def test_rows_keep_their_shape_and_kind(inputs, dtype):
     results = run(lambda: Watching(inputs.shape[1:], dtype), (inputs, Y), rounds=1)
     assert results.runs["status"].tolist() == ["done"]
+
+
+class Scaling(nn.Linear):
+    def forward(self, x):
+        return super().forward(x / 255 if x.dtype == torch.uint8 else x)
+
+
+def test_a_tensors_own_dtype_comes_first():
+    pixels = (50 * X.abs()).byte()
+    found, expected = (run(lambda: Scaling(20, 3), (x, Y)) for x in (pixels, pixels / 255))
+    assert_allclose(found.metrics["loss"], expected.metrics["loss"], rtol=1e-6)
+
+
+def test_a_list_of_items_is_a_dataset():
+    items = [{"input": x, "label": y} for x, y in zip(X, Y, strict=True)]
+    assert_same(run(mlp, Pairs()), run(mlp, items))
 
 
 def test_a_module_for_flat_rows_gets_them():

@@ -1,6 +1,7 @@
 """The [data] table of a scenario."""
 
 import os
+from collections import UserList
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -60,6 +61,8 @@ class DataTable(Table):
     def _check_source(cls, given: Any, info: Any) -> Any:
         if info.field_name == "test" and (given is None or given is False):
             return given
+        if isinstance(given, list) and given and isinstance(given[0], dict):
+            return UserList(given)  # These are one Dataset's items, and not a source each.
         if isinstance(given, list) and given:
             return [_one_source(item) for item in given]
         return _one_source(given)

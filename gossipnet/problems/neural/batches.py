@@ -23,13 +23,6 @@ class Batch(NamedTuple):
     labels: Any
     label_key: str | None = None
 
-    def with_labels(self, module: Any) -> Any:
-        """Call a module that computes its own loss."""
-        if self.label_key:
-            return module(*self.inputs, **self.keywords, **{self.label_key: self.labels})
-        labels = () if self.labels is None else (self.labels,)
-        return module(*self.inputs, *labels, **self.keywords)
-
 
 class Items:
     """The items of several Datasets, numbered one after the other."""
@@ -75,7 +68,7 @@ class Batches:
         if self._form["shape"] is not None:
             inputs = (inputs[0].reshape(len(picks), *self._form["shape"]), *inputs[1:])
         return Batch(
-            self._moved(inputs, self._form["dtype"]),
+            self._moved(inputs[:1], self._form["dtype"]) + self._moved(inputs[1:], None),
             self._moved(keywords, None),
             self._moved(labels, self._form["label_dtype"]),
             key,

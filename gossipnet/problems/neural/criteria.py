@@ -1,6 +1,7 @@
 """A batch's loss and accuracy, whatever shapes the module and the labels have."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from gossipnet.errors import InputError
-from gossipnet.problems.neural.batches import Batch
+from gossipnet.problems.neural.batches import LABEL_KEYS, Batch
 
 Kind = Literal["classes", "binary", "numbers", "own", "model"]
 _NAMED = {"cross-entropy": nn.CrossEntropyLoss, "bce": nn.BCEWithLogitsLoss, "mse": nn.MSELoss}
@@ -48,14 +49,15 @@ class Criterion:
         self.kind: Kind = kinds[0] if kinds else "numbers" if regression else "own"
         if given == "model":
             self.kind = "model"
+        keywords = getattr(found, "keywords", {})
+        self.ignored = getattr(found, "ignore_index", keywords.get("ignore_index", -100))
         takes_chances = nn.BCELoss in forms or functional.binary_cross_entropy in forms
         self._threshold = 0.5 if takes_chances else 0.0
 
     def __call__(self, module: Any, batch: Batch) -> tuple[Any, Any]:
         """The mean loss, and the module's outputs."""
         if self.kind == "model":
-            outputs = batch.with_labels(module)
-            return _loss_among(outputs), None
+            return _loss_among(call_with_labels(module, batch)), None
         outputs = module(*batch.inputs, **batch.keywords)
         if self.kind == "own":
             return self._function(outputs, batch.labels), outputs
@@ -93,15 +95,26 @@ class Criterion:
             return None
         if (predicted := scores.argmax(1)).shape != labels.shape:
             return None
-        counted = labels != getattr(self._function, "ignore_index", -100)
+        counted = (labels >= 0) & (labels < scores.shape[1]) & (labels != self.ignored)
         return (predicted == labels)[counted].double().mean().nan_to_num().item()
 
-    def check(self, value: Any) -> None:
-        is_number = isinstance(value, torch.Tensor) and value.numel() == 1
-        keywords = getattr(self._function, "keywords", {})
-        reduction = getattr(self._function, "reduction", keywords.get("reduction"))
-        if not is_number or reduction == "sum":
-            raise InputError("problem.criterion: must return one number, the mean over the rows")
+
+def label_parameter(module: Any) -> str | None:
+    """The name by which the module's `forward` takes labels, if it does."""
+    return _label_parameter(getattr(module.forward, "__func__", module.forward))
+
+
+@functools.lru_cache(16)
+def _label_parameter(forward: Any) -> str | None:
+    return next((key for key in LABEL_KEYS if key in inspect.signature(forward).parameters), None)
+
+
+def call_with_labels(module: Any, batch: Batch) -> Any:
+    if batch.labels is None:
+        return module(*batch.inputs, **batch.keywords)
+    if name := label_parameter(module) or batch.label_key:
+        return module(*batch.inputs, **batch.keywords, **{name: batch.labels})
+    return module(*batch.inputs, batch.labels, **batch.keywords)
 
 
 def scores_among(outputs: Any) -> Any:
@@ -112,7 +125,9 @@ def scores_among(outputs: Any) -> Any:
 
 def _loss_among(outputs: Any) -> Any:
     if isinstance(outputs, Mapping):
-        return outputs.get("loss")
+        terms = [term for term in outputs.values() if getattr(term, "ndim", None) == 0]
+        is_all_terms = terms and len(terms) == len(outputs)  # As detectors give their loss.
+        return outputs.get("loss", sum(terms) if is_all_terms else None)
     if isinstance(outputs, tuple | list):
         numbers = [out for out in outputs if isinstance(out, torch.Tensor) and not out.ndim]
         return numbers[0] if len(numbers) == 1 else None

@@ -11,6 +11,7 @@ from gossipnet.agent import Array
 from gossipnet.errors import InputError
 from gossipnet.problems.base import Plain
 from gossipnet.problems.neural.models import make_module
+from gossipnet.problems.neural.replica import set_tensor, tensor_named
 from gossipnet.problems.neural.table import TorchLoss
 
 
@@ -26,13 +27,13 @@ def trained_module(record: Plain | None, row: Array, model: Any) -> Any:
     try:
         if trainable != record["names"]:
             raise RuntimeError(f"they differ in {sorted(set(trainable) ^ set(record['names']))}")
-        state = {
-            name: tensors[name] for name in tensors if name in module.state_dict(keep_vars=True)
-        }
-        state |= {name: tensors[name].round() for name in state if "num_batches_tracked" in name}
-        module.load_state_dict(state, strict=False)
-        for name in tensors.keys() - state.keys():
-            module.get_buffer(name).copy_(tensors[name])
+        # This also gives lazy layers their shapes.
+        stored = module.state_dict(keep_vars=True).keys() & tensors.keys()
+        module.load_state_dict({name: tensors[name] for name in stored}, strict=False)
+        for name in record["buffers"]:
+            if tensor_named(module, name).shape != tensors[name].shape:
+                raise RuntimeError(f"{name} has another shape")
+            set_tensor(module, name, tensors[name])
     except (RuntimeError, AttributeError) as error:
         raise InputError(f"that is not the module that was trained: {error!s:.300}") from None
     return module.eval()

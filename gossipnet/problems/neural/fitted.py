@@ -19,7 +19,7 @@ from gossipnet.problems.neural import models, settings, sources
 from gossipnet.problems.neural.batches import Batches
 from gossipnet.problems.neural.criteria import Criterion
 from gossipnet.problems.neural.probe import Trial
-from gossipnet.problems.neural.replica import Replica
+from gossipnet.problems.neural.replica import Replica, kept_tensors
 from gossipnet.problems.neural.table import TorchLoss
 from gossipnet.problems.neural.traced import Traced
 from gossipnet.problems.on_rows import OnRows
@@ -57,7 +57,7 @@ class FittedModule(OnRows):
         first.join([p.detach() for p in first.parameters], self.x0)
         first.unload()
         self.statistics0 = first.statistics(self.fit["statistics"])
-        self._buffers = dict(self._template.named_buffers())
+        self._kept = kept_tensors(self._template)
         together = len(self._weights) * self.x0.nbytes
         self.is_large = self.x0.nbytes >= LARGE_MODEL_BYTES and together >= LARGE_MODELS_BYTES
         self._mapped = _in_a_file(self.x0) if self.is_large else None
@@ -84,17 +84,17 @@ class FittedModule(OnRows):
         return module
 
     def replica(self) -> Replica:
-        """It shares the parameters that are not trained."""
-        module, original = self._module(), dict(self._template.named_parameters())
+        """It shares the parameters that never change."""
+        module = self._module()
         for name, own in module.named_parameters():
-            if not own.requires_grad:
-                own.data = original[name].data
+            if not own.requires_grad and name not in self.fit["statistics"]:
+                own.data = self._kept[name].data
         replica = Replica(module, self.loss.batch_norm, self.loss.device)
         replica.unload()
         return replica
 
     def is_initial(self, name: str, buffer: Any) -> bool:
-        return name in self._buffers and torch.equal(buffer.cpu(), self._buffers[name])
+        return name in self._kept and torch.equal(buffer.cpu(), self._kept[name])
 
     @property
     def shapes(self) -> Shapes:
@@ -144,7 +144,7 @@ class FittedModule(OnRows):
             "sizes": self.fit["sizes"],
             "names": self.names,
             "shapes": [list(shape) for shape in self.shapes],
-            "buffers": {name: list(self._buffers[name].shape) for name in self.fit["statistics"]},
+            "buffers": {name: list(self._kept[name].shape) for name in self.fit["statistics"]},
             "statistics": self.statistics0.size,
             "operations": self.fit["operations"],
             "characters": self.fit["characters"],

@@ -1,10 +1,11 @@
 """Making the module: a built-in one, or the user's with what its constructor lacks."""
 
 import copy
+import dataclasses
 import inspect
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -29,8 +30,12 @@ _MEANINGS = {
 }
 
 
-def make_module(loss: TorchLoss, sizes: Mapping[str, Any]) -> Any:
-    """`sizes` has what the data says: a row's `shape`, `features`, `outputs` and `vocabulary`.
+def make_module(
+    loss: TorchLoss, sizes: Mapping[str, Any], review: Callable[[Any], None] | None = None
+) -> Any:
+    """`review` sees the module before it is turned into float32 on the CPU.
+
+    `sizes` has what the data says: a row's `shape`, `features`, `outputs` and `vocabulary`.
     Its `is_shared` is the answer of `hands_out_one`."""
     with seeded(loss.init_seed):
         if isinstance(loss.model, nn.Module):
@@ -47,7 +52,9 @@ def make_module(loss: TorchLoss, sizes: Mapping[str, Any]) -> Any:
             module = build(sizes["shape"], np.atleast_1d(hidden).tolist(), sizes["outputs"])
     if not isinstance(module, nn.Module):
         raise InputError(f"problem.model: must make a torch.nn.Module, not {module!r:.60}")
-    return module.to("cpu", torch.float32)
+    if review:
+        review(module)
+    return module.cpu().float()
 
 
 def hands_out_one(loss: TorchLoss, sizes: Mapping[str, Any]) -> bool:
@@ -62,7 +69,12 @@ def copy_of(module: Any) -> Any:
     """deepcopy refuses a weight that a hook has computed from others, as weight_norm's is."""
     held = (value for part in module.modules() for value in vars(part).values())
     computed = {id(t): t.detach() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf}
-    return copy.deepcopy(module, computed)
+    copied = copy.deepcopy(module, computed)
+    for original, own in zip(module.parameters(), copied.parameters(), strict=True):
+        if not nn.parameter.is_lazy(original):  # It also leaves out their hooks.
+            for hook in (original._backward_hooks or {}).values():
+                own.register_hook(hook)
+    return copied
 
 
 def sizes_wanted(loss: TorchLoss) -> dict[str, str]:
@@ -93,7 +105,11 @@ def call_of(loss: TorchLoss, sizes: Mapping[str, Any]) -> tuple[list[Any], dict[
         raise InputError(f"problem.model: this data does not tell {name}; use problem.arguments")
     parameters = inspect.signature(loss.model).parameters.values()
     places = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY and p.name in by_name]
-    return [by_name.pop(name) for name in places], by_name | loss.arguments
+    given = dict(loss.arguments)
+    for own in parameters:  # TOML has no way to write a configuration object but a table.
+        if dataclasses.is_dataclass(own.annotation) and isinstance(given.get(own.name), dict):
+            given[own.name] = own.annotation(**given[own.name])  # type: ignore[operator]
+    return [by_name.pop(name) for name in places], by_name | given
 
 
 def cnn_shape(given: tuple[int, ...]) -> list[int]:

@@ -15,11 +15,12 @@ from gossipnet.optimizer import Optimizer
 from gossipnet.problems.base import Plain, penalty
 from gossipnet.problems.neural.fitted import FittedModule
 from gossipnet.problems.neural.learner import TorchLearner
-from gossipnet.problems.neural.replica import Mode, Replica
+from gossipnet.problems.neural.replica import Mode, Replica, set_tensor, tensor_named
 from gossipnet.problems.neural.settings import one_thread
 from gossipnet.problems.neural.traced import Traced
 
 MOST_ROWS_AT_ONCE = 4096
+_NO_SIZE = -2
 
 
 class ModuleLearner(TorchLearner):
@@ -29,9 +30,8 @@ class ModuleLearner(TorchLearner):
         """Only steps on `batch_size` rows are traced, so that the bits follow the job alone."""
         super().__init__(agents, optimizer)
         self._problem = problem
-        self._traced_size: Any = (
-            np.nan if optimizer or not isinstance(batch_size, int) else batch_size
-        )
+        may_trace = optimizer is None and isinstance(batch_size, int)
+        self._traced_size = batch_size if may_trace else _NO_SIZE
         self._last_sizes: Array | None = None
         self._last_split: Any = None
         self._names = problem.fit["statistics"]
@@ -46,10 +46,8 @@ class ModuleLearner(TorchLearner):
             traced = self._problem.traced(self._traced_size) if served.any() else None
             served &= traced is not None
             others = None if served.all() else np.where(served, 0, sample.sizes)
-            self._last_sizes, self._last_split = (
-                sample.sizes,
-                (traced, np.flatnonzero(served), others),
-            )
+            self._last_sizes = sample.sizes
+            self._last_split = traced, np.flatnonzero(served), others
         traced, rows, others = self._last_split
         return traced, rows, None if others is None else sample._replace(sizes=others)
 
@@ -73,18 +71,17 @@ class ModuleLearner(TorchLearner):
         self, x: Array, sample: Sample, step_size: float, steps: int, correction: Array | None
     ) -> Array:
         traced, rows, others = self._traced(sample)
-        out = (
-            super().descend(x, others, step_size, steps, correction) if others else np.empty_like(x)
-        )
+        if others:
+            out = super().descend(x, others, step_size, steps, correction)
+        else:
+            out = np.empty_like(x)
         if traced is None:
             return out
         sizes = sample.sizes - others.sizes if others else sample.sizes
         with one_thread():
             for step in range(steps):
-                batch, start = (
-                    Sample(sample.stream, sample.counter + step, sizes),
-                    out if step else x,
-                )
+                batch = Sample(sample.stream, sample.counter + step, sizes)
+                start = out if step else x
                 if correction is None and not self._problem.has_extras:
                     traced.steps(start, rows, self._drawn(rows, batch, traced.size), step_size, out)
                 else:
@@ -119,12 +116,13 @@ class ModuleLearner(TorchLearner):
         total: Any = None
         mean = 0.0
         for part in range(count):
-            own = slice(len(picks) * part // count, len(picks) * (part + 1) // count)
+            own = slice(part, None, count)  # Batch norm must not see sorted rows in runs.
             # The Dataset's draws must not be the module's.
             batch = problem.batches(problem.rows, picks[own], seed ^ 2 * part + 1, shifts[own])
             with problem.drawing(seed ^ 2 * part), torch.enable_grad():
                 value, _ = problem.criterion(replica.module, batch)
-                value = value * len(picks[own]) / len(picks) if count > 1 else value
+                if count > 1 and not problem.fit["is_sum"]:
+                    value = value * len(picks[own]) / len(picks)
                 tensors = replica.gradients(value)
             total = list(map(_sum, total, tensors)) if part else tensors
             mean = mean + value.detach()
@@ -155,22 +153,26 @@ class ModuleLearner(TorchLearner):
     def save(self) -> list[Plain]:
         saved = super().save()
         for row, own in enumerate(saved):
-            buffers = self._replicas[row].module.named_buffers() if row in self._replicas else ()
+            buffers = self._changing(self._replicas[row].module) if row in self._replicas else {}
             own["buffers"] = {
                 name: buffer.detach().to("cpu", copy=True).numpy()
-                for name, buffer in buffers
+                for name, buffer in buffers.items()
                 if not self._problem.is_initial(name, buffer)
             }
         return saved
+
+    def _changing(self, module: Any) -> dict[str, Any]:
+        """Any buffer may change later than the probe has looked."""
+        statistics = {name: tensor_named(module, name) for name in self._names}
+        return dict(module.named_buffers()) | statistics
 
     def load(self, saved: list[Plain]) -> None:
         self._replicas = {}
         super().load(saved)
         for row, own in enumerate(saved):
             for name, values in own["buffers"].items():
-                replica, (path, _, last) = self._replica(row), name.rpartition(".")
-                tensor = torch.tensor(values, device=replica.device)
-                setattr(replica.module.get_submodule(path), last, tensor)
+                replica = self._replica(row)
+                set_tensor(replica.module, name, torch.tensor(values, device=replica.device))
 
 
 @cached_njit()

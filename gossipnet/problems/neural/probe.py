@@ -1,19 +1,24 @@
 """What a module does in a training step, found by trying one."""
 
 import contextlib
-from collections.abc import Iterator
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
+from torch.overrides import TorchFunctionMode
 
 from gossipnet.errors import InputError
 from gossipnet.problems.base import Plain
 from gossipnet.problems.neural.batches import Batch, Batches
-from gossipnet.problems.neural.criteria import Criterion, scores_among
-from gossipnet.problems.neural.replica import Replica
+from gossipnet.problems.neural.counting import operations_of
+from gossipnet.problems.neural.criteria import (
+    Criterion,
+    call_with_labels,
+    label_parameter,
+    scores_among,
+)
+from gossipnet.problems.neural.replica import Mode, Replica, kept_tensors
 from gossipnet.problems.neural.settings import next_draws, seeded
 from gossipnet.problems.neural.table import TorchLoss
 from gossipnet.problems.shards import Shards
@@ -33,12 +38,12 @@ class Trial(NamedTuple):
         batch = self.batch(few)
         with seeded(self.loss.init_seed), torch.no_grad():
             if self.criterion.kind == "model":
-                return batch.with_labels(self.module.eval())
+                return call_with_labels(self.module.eval(), batch)
             return self.module.eval()(*batch.inputs, **batch.keywords)
 
-    def classes_scored(self, few: Shards) -> int | None:
-        """Refuses outputs that would be taken for something that they are not."""
-        scores, labels = scores_among(self.wake(few)), self.batch(few).labels
+    def classes_scored(self, outputs: Any, few: Shards) -> int | None:
+        """From those of `wake`. Refuses outputs that would be taken for something else."""
+        scores, labels = scores_among(outputs), self.batch(few).labels
         if labels is None and self.criterion.kind not in ("model", "own"):
             raise InputError(
                 'data: there are no labels. If the module needs none, set criterion = "model"'
@@ -48,6 +53,15 @@ class Trial(NamedTuple):
         is_last = scores.ndim <= 2 or scores.shape[:-1] == getattr(labels, "shape", None)
         count = scores.shape[-1 if is_last else 1] if scores.ndim > 1 else 1
         if self.criterion.kind == "classes":
+            if (
+                label_parameter(self.module)
+                and scores.ndim > 2
+                and not is_last
+                and scores.shape[1] == 1
+            ):
+                raise InputError(
+                    'problem.model: to let it compute its loss, set criterion = "model"'
+                )
             if count == 1:
                 raise InputError(
                     "problem.criterion: cross-entropy needs an output for each class, and the "
@@ -62,62 +76,92 @@ class Trial(NamedTuple):
         return count
 
 
-def probe(trial: Trial, few: Shards) -> Plain:
-    module = trial.module
+def probe(trial: Trial, few: Shards, kept: list[str]) -> Plain:
+    """`kept` names the `kept_tensors` of a new module. This one is of no use afterwards."""
+    module, count = trial.module, len(few.labels)
     replica = Replica(module, trial.loss.batch_norm)
     if not replica.parameters:
         raise InputError("problem.model: the module has no trainable parameters")
 
-    def loss(size: int | None = None) -> Any:
-        value, _ = trial.criterion(module, trial.batch(few, size))
-        trial.criterion.check(value)
+    def loss(picks: Any = None) -> Any:
+        batch = trial.batches(few, np.arange(count) if picks is None else picks, 0)
+        value, _ = trial.criterion(module, batch)
+        if not (isinstance(value, torch.Tensor) and value.numel() == 1):
+            raise InputError("problem.criterion: must give one number, the loss of the batch")
         return value
 
-    replica.set_mode("sample")
-    buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    attributes = _attributes(module)
     with seeded(0):
         untouched = next_draws()
+    with seeded(1), torch.no_grad():
+        for parameter in replica.parameters:  # So that what follows them, as a teacher does, moves.
+            parameter.add_(1e-3 * torch.randn_like(parameter))
+    before = {name: tensor.clone() for name, tensor in kept_tensors(module).items() if name in kept}
+    replica.set_mode("sample")
+    attributes = _attributes(module)
     with seeded(0), torch.enable_grad():
-        _require_its_own_parameters(value := loss(), trial.loss.model)
+        with _Escapes() as escapes:
+            value = loss()
+        _require_its_own_parameters(value, trial.loss.model)
         gradients = replica.gradients(value)
         draws = next_draws() != untouched
-        changed = [n for n, now in module.named_buffers() if not _are_equal(now, buffers.get(n))]
-        is_pure = not (draws or changed) and _attributes(module) == attributes
+        changed = _changed(before, kept_tensors(module))
+        is_pure = not (draws or changed or escapes.found or _has_hooks(replica.parameters))
+        is_pure &= _attributes(module) == attributes
+        is_pure &= all(g is not None and not g.is_sparse for g in gradients)
+        operations = operations_of(lambda: replica.gradients(loss())) / count
+        fivefold = loss(np.tile(np.arange(count), 5)).item()
         needs_pairs = bool(replica.norms)
         with contextlib.suppress(Exception):
-            loss(1)
+            loss(np.zeros(1, int))
             needs_pairs = False
-        with _counting() as count:
-            loss().backward()
-        module.zero_grad()
-    replica.set_mode("evaluation")
+        scoring_mode: Mode = "scoring"
+        with contextlib.suppress(Exception):
+            replica.set_mode("evaluation")
+            scoring_mode = "evaluation" if loss().requires_grad else "scoring"
+    replica.set_mode(scoring_mode)
     with seeded(0), torch.no_grad():
-        trial.criterion(module, trial.batch(few))
+        loss()
         draws_in_evaluation = next_draws() != untouched
+    if is_sum := abs(fivefold - 5 * value.item()) < abs(fivefold - value.item()) / 2:
+        warnings.warn(
+            "the loss is a sum over the batch, so steps grow with batch_size; errors are per row",
+            stacklevel=1,
+        )
     return {
         "draws": draws,
         "draws_in_evaluation": draws_in_evaluation,
-        "statistics": [name for name in changed if name in buffers],
-        "is_pure": is_pure and all(g is not None and not g.is_sparse for g in gradients),
+        "scoring_mode": scoring_mode,
+        "statistics": changed,
+        "is_pure": is_pure,
+        "is_sum": is_sum,
         "needs_pairs": needs_pairs,
-        "operations": max(count.get_total_flops() / len(few.labels), 1.0),
+        "operations": max(operations, 1.0),
     }
 
 
-@contextlib.contextmanager
-def _counting() -> Iterator[FlopCounterMode]:
-    """With plain kernels, since the counter does not see into the fused ones."""
-    enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
-    try:
-        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as count:
-            yield count
-    finally:
-        torch.backends.mkldnn.enabled = enabled
+class _Escapes(TorchFunctionMode):
+    """Notices the uses of a tensor that a recorded graph would not repeat."""
+
+    found = False
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        owner = getattr(function, "__self__", None)
+        names = {getattr(thing, "__name__", "") for thing in (function, owner)}
+        self.found |= bool(
+            names & {"data", "numpy", "__array__", "tolist", "item", "register_hook"}
+        )
+        return function(*arguments, **keywords or {})
 
 
-def _are_equal(now: Any, before: Any) -> bool:
-    return before is not None and now.shape == before.shape and torch.equal(now, before)
+def _has_hooks(parameters: list[Any]) -> bool:
+    return any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters)
+
+
+def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    alike = [name for name in before if name in after and before[name].shape == after[name].shape]
+    return [name for name in alike if not before[name].allclose(after[name], 0, 0, equal_nan=True)]
 
 
 def _attributes(module: Any) -> list[Any]:
@@ -133,15 +177,13 @@ def _attributes(module: Any) -> list[Any]:
 
 def _require_its_own_parameters(value: Any, original: Any) -> None:
     """A copied lambda still calls the layers of the module that it was made in."""
-    if not isinstance(original, torch.nn.Module):
-        return
-    theirs = [
-        p for p in original.parameters() if p.requires_grad and not torch.nn.parameter.is_lazy(p)
-    ]
-    found = (
-        torch.autograd.grad(value, theirs, retain_graph=True, allow_unused=True) if theirs else []
-    )
-    if any(gradient is not None for gradient in found):
+    theirs = set(map(id, original.parameters())) if isinstance(original, torch.nn.Module) else set()
+    seen, waiting = set(), [value.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    if any(id(getattr(node, "variable", None)) in theirs for node in seen):
         raise InputError(
             "problem.model: a copy of the module still uses the original's parameters, as through "
             "a lambda; give its class, or a function that makes it"

@@ -177,7 +177,7 @@ class Scorer:
         if half not in self._replicas:
             self._replicas[half] = problem.replica()
         replica, scores = self._replicas[half], {"loss": 0.0}
-        replica.set_mode("evaluation")
+        replica.set_mode(problem.fit["scoring_mode"])
         replica.load(x)
         totals = [] if gradient is None else replica.views(torch.from_numpy(gradient))
         for picks, share in parts:
@@ -185,6 +185,7 @@ class Scorer:
             batch = problem.batches(rows, picks, int(picks[0]))
             with self._calling(int(picks[0]) + 1), torch.set_grad_enabled(differentiate):
                 value, outputs = problem.criterion(replica.module, batch)
+                value = value / len(picks) if problem.fit["is_sum"] else value
                 tensors = replica.gradients(value) if differentiate else []
             for total, tensor in zip(totals, tensors, strict=True):
                 if tensor is not None:

@@ -41,6 +41,8 @@ class Solver:
             group["lr"] = step_size * warmth * ratio
 
         def set_gradients() -> Any:
+            if self._searches:  # An earlier call within this step has set them.
+                self._optimizer.zero_grad()
             tensors, value = gradients()
             if self._searches and value is None:
                 raise InputError(

@@ -50,13 +50,23 @@ def _opened(part: Any, folder: Path) -> Any:
                 part = part()
     if isinstance(part, IterableDataset):
         raise InputError("data: rows are drawn by number, so an IterableDataset will not do")
-    return part
+    return as_torch_has_it(part)
+
+
+def as_torch_has_it(part: Any) -> Any:
+    """A Dataset of what no table of real numbers can hold."""
+    is_complex = isinstance(part, tuple) and any(map(_is_complex, part))
+    return TensorDataset(*part) if is_complex else part
+
+
+def _is_complex(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_complex()
 
 
 def as_arrays(part: Any) -> Any:
     """numpy's view of tensors, also of those in a plain TensorDataset."""
     if type(part) is TensorDataset and len(part.tensors) == 2:
-        part = tuple(part.tensors)
+        part = part if any(map(_is_complex, part.tensors)) else tuple(part.tensors)
     if isinstance(part, tuple):
         return tuple(map(as_arrays, part))
     if isinstance(part, torch.Tensor):
@@ -66,12 +76,12 @@ def as_arrays(part: Any) -> Any:
 
 def items_of(datasets: list[Any], collate: Any) -> Items:
     """From the `source` and `test` keys as `plugins.portable` leaves them."""
-    found = []
+    found: list[Any] = []
     for reference in datasets:
         with seeded(0):
             given = plugins.restored(reference)
             given = given() if callable(given) and not is_dataset(given) else given
-        found += given if isinstance(given, list) else [given]
+        found += map(as_torch_has_it, given if isinstance(given, list) else [given])
     return Items(found, collate)
 
 

@@ -32,8 +32,10 @@ class Traced:
             leaves = [tensor.detach().requires_grad_() for tensor in tensors]
             named = dict(zip(replica.names, leaves, strict=True))
 
-            def call(*given: Any) -> Any:
-                return torch.func.functional_call(replica.module, named, given)
+            def call(*given: Any, **keywords: Any) -> Any:
+                return torch.func.functional_call(replica.module, named, given, keywords)
+
+            call.forward = replica.module.forward  # type: ignore[attr-defined]
 
             with torch.enable_grad():
                 value, _ = criterion(call, Batch((inputs,), {}, labels))
@@ -67,7 +69,10 @@ class Traced:
             )
 
         elsewhere = x0 + 0.05 * np.random.default_rng(0).standard_normal(x0.size, np.float32)
-        eager = gradients(views(torch.tensor(elsewhere)), *map(torch.tensor, batches[1]))
+        inputs, labels = map(torch.tensor, batches[1])
+        replica.load(elsewhere)
+        with torch.enable_grad():
+            eager = replica.gradients(criterion(replica.module, Batch((inputs,), {}, labels))[0])
         expected, found = np.empty((2, 1, x0.size), np.float32)
         replica.join(eager, expected[0])
         self.gradients(elsewhere[None], np.zeros(1, int), batches[1], found)
