@@ -368,12 +368,35 @@ def test_what_is_changed_on_the_way_in_is_noted():
     assert "are the labels 4, 5, 6" in notes and "trained and returned in float32" in notes
 
 
-def test_accuracy_leaves_out_labels_that_are_no_class():
-    labels = Y + 253 * (Y == 2)
-    problem = {"criterion": lambda o, y: F.cross_entropy(o, y, ignore_index=255)}
-    results = run(mlp, (X, labels), problem=problem)
-    right = results.module("dsgd")(X).argmax(1) == labels
-    assert results.metrics["accuracy"].iloc[-1] == approx(right[Y < 2].double().mean().item())
+@pytest.mark.parametrize(
+    ("labels", "criterion", "counted"),
+    [
+        (Y + 253 * (Y == 2), lambda o, y: F.cross_entropy(o, y, ignore_index=255), Y < 2),
+        (Y, lambda o, y: F.cross_entropy(o, y, ignore_index=0), Y > 0),
+        (Y + 1, lambda o, y: F.cross_entropy(o, y - 1), Y >= 0),
+        (Y, lambda o, y: F.cross_entropy(-o, y), None),
+    ],
+)
+def test_accuracy_follows_what_a_function_makes_of_its_labels(labels, criterion, counted):
+    results = run(mlp, (X, labels), problem={"criterion": criterion})
+    if counted is None:
+        assert "accuracy" not in results.metrics
+    else:
+        right = results.module("dsgd")(X).argmax(1) == Y
+        assert results.metrics["accuracy"].iloc[-1] == approx(right[counted].double().mean().item())
+
+
+def test_a_long_run_of_ignored_labels_spoils_no_score():
+    inputs, labels = labelled(20, rows=1400)
+    labels[:600] = -100
+    results = run(mlp, (inputs, labels))
+    outputs, last = results.module("dsgd")(inputs), results.metrics.iloc[-1]
+    assert last["loss"] == approx(F.cross_entropy(outputs, labels).item(), rel=1e-3)
+    assert last["accuracy"] == approx((outputs.argmax(1) == labels).sum().item() / 800, abs=1e-3)
+
+
+def test_a_counter_that_the_scored_module_lacks_is_noted():
+    assert "changes the module's calls" in " ".join(run(lambda: Annealing(20, 3), ROWS).notes)
 
 
 class WithLambda(nn.Module):

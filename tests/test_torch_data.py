@@ -71,7 +71,8 @@ def test_a_tensors_own_dtype_comes_first():
 
 def test_a_list_of_items_is_a_dataset():
     items = [{"input": x, "label": y} for x, y in zip(X, Y, strict=True)]
-    assert_same(run(mlp, Pairs()), run(mlp, items))
+    tables = [scenario(mlp, None, agents=2) | {"data": {"source": s}} for s in (Pairs(), items)]
+    assert_same(*(gossipnet.run(own, "vector") for own in tables))
 
 
 def test_a_module_for_flat_rows_gets_them():

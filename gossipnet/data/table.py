@@ -52,7 +52,7 @@ class DataTable(Table):
         if "alpha" in given:
             raise ValueError('alpha needs partition = "dirichlet"')
         source = given.get("source")
-        if isinstance(source, list) or is_pattern(source):
+        if (isinstance(source, list) and not _are_items(source)) or is_pattern(source):
             return {**given, "partition": "files"}
         return given
 
@@ -61,8 +61,8 @@ class DataTable(Table):
     def _check_source(cls, given: Any, info: Any) -> Any:
         if info.field_name == "test" and (given is None or given is False):
             return given
-        if isinstance(given, list) and given and isinstance(given[0], dict):
-            return UserList(given)  # These are one Dataset's items, and not a source each.
+        if _are_items(given):
+            return UserList(given)
         if isinstance(given, list) and given:
             return [_one_source(item) for item in given]
         return _one_source(given)
@@ -128,6 +128,11 @@ def is_dataset(source: Any) -> bool:
     if isinstance(source, str | bytes | tuple | list | dict | range) or hasattr(source, "ndim"):
         return False
     return hasattr(type(source), "__getitem__") and hasattr(type(source), "__len__")
+
+
+def _are_items(source: Any) -> bool:
+    """Whether it is a list of one Dataset's items, and not of a source for each agent."""
+    return isinstance(source, list) and bool(source) and isinstance(source[0], dict)
 
 
 def _is_list(given: Any) -> bool:

@@ -80,23 +80,47 @@ class Criterion:
             return scores.flatten(0, -2), labels.reshape(-1)
         return scores, labels
 
+    def ignores_all(self, labels: Any) -> bool:
+        """The mean is then 0 / 0."""
+        return self.kind == "classes" and bool((labels == self.ignored).all())
+
     def accuracy(self, outputs: Any, labels: Any) -> float | None:
         """None unless the outputs plainly name a class for each label."""
         if self.kind in ("numbers", "model") or not isinstance(labels, torch.Tensor):
             return None
         if not isinstance(scores := scores_among(outputs), torch.Tensor) or not scores.ndim:
             return None
+        if self.kind == "own":
+            return self._own_accuracy(outputs, scores, labels)
         scores, labels = self._aligned(scores, labels)
         if self.kind == "binary":
-            return ((scores > self._threshold) == (labels > 0.5)).double().mean().item()
-        if self.kind == "classes" and scores.shape == labels.shape:
+            return _share((scores > self._threshold) == (labels > 0.5))
+        if scores.shape == labels.shape:
             labels = labels.argmax(1)
-        if scores.ndim < 2 or scores.shape[1] < 2 or labels.is_floating_point():
+        return _share((scores.argmax(1) == labels)[labels != self.ignored])
+
+    def _own_accuracy(self, outputs: Any, scores: Any, labels: Any) -> float | None:
+        """Only the function knows what a label means: its class is the one score that it wants
+        raised from a tie, and it is ignored if it wants none."""
+        if labels.is_floating_point() or not isinstance(outputs, torch.Tensor | tuple | list):
             return None
-        if (predicted := scores.argmax(1)).shape != labels.shape:
+        with torch.enable_grad():
+            tied = torch.full_like(scores, 0.25).requires_grad_()
+            given = tied if outputs is scores else (tied, *outputs[1:])
+            (slopes,) = torch.autograd.grad(
+                self._function(given, labels), tied, materialize_grads=True
+            )
+        scores, slopes = (self._aligned(tensor, labels)[0] for tensor in (scores, slopes))
+        if scores.ndim < 2 or scores.shape[1] < 2:
             return None
-        counted = (labels >= 0) & (labels < scores.shape[1]) & (labels != self.ignored)
-        return (predicted == labels)[counted].double().mean().nan_to_num().item()
+        counted = (slopes != 0).any(1)
+        if not ((slopes < 0).sum(1) == counted).all():
+            return None
+        return _share((scores.argmax(1) == slopes.argmin(1))[counted])
+
+
+def _share(hits: Any) -> float:
+    return hits.double().mean().nan_to_num().item()
 
 
 def label_parameter(module: Any) -> str | None:

@@ -107,6 +107,7 @@ def probe(trial: Trial, few: Shards, kept: list[str]) -> Plain:
         changed = _changed(before, kept_tensors(module))
         is_pure = not (draws or changed or escapes.found or _has_hooks(replica.parameters))
         is_pure &= _attributes(module) == attributes
+        _note_counters(attributes, _attributes(module))
         is_pure &= all(g is not None and not g.is_sparse for g in gradients)
         operations = operations_of(lambda: replica.gradients(loss())) / count
         fivefold = loss(np.tile(np.arange(count), 5)).item()
@@ -120,8 +121,11 @@ def probe(trial: Trial, few: Shards, kept: list[str]) -> Plain:
             scoring_mode = "evaluation" if loss().requires_grad else "scoring"
     replica.set_mode(scoring_mode)
     with seeded(0), torch.no_grad():
-        loss()
+        _, outputs = trial.criterion(module, batch := trial.batch(few))
         draws_in_evaluation = next_draws() != untouched
+        has_accuracy = False
+        with contextlib.suppress(Exception):  # A function of the user's may not take a stand-in.
+            has_accuracy = trial.criterion.accuracy(outputs, batch.labels) is not None
     if is_sum := abs(fivefold - 5 * value.item()) < abs(fivefold - value.item()) / 2:
         warnings.warn(
             "the loss is a sum over the batch, so steps grow with batch_size; errors are per row",
@@ -130,6 +134,7 @@ def probe(trial: Trial, few: Shards, kept: list[str]) -> Plain:
     return {
         "draws": draws,
         "draws_in_evaluation": draws_in_evaluation,
+        "has_accuracy": has_accuracy,
         "scoring_mode": scoring_mode,
         "statistics": changed,
         "is_pure": is_pure,
@@ -164,15 +169,29 @@ def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     return [name for name in alike if not before[name].allclose(after[name], 0, 0, equal_nan=True)]
 
 
-def _attributes(module: Any) -> list[Any]:
+def _attributes(module: Any) -> dict[str, Any]:
     """Something that changes if a call leaves a trace in the module's Python objects."""
 
     def trace(value: Any) -> Any:
         if isinstance(value, int | float | str):
             return value
-        return len(value) if isinstance(value, list | dict) else id(value)
+        return (len(value) if isinstance(value, list | dict) else id(value),)
 
-    return [[(name, trace(v)) for name, v in vars(part).items()] for part in module.modules()]
+    return {
+        f"{path}.{name}".lstrip("."): trace(value)
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+    }
+
+
+def _note_counters(before: dict[str, Any], after: dict[str, Any]) -> None:
+    for name, value in after.items():
+        if isinstance(value, int | float) and before.get(name) != value:
+            warnings.warn(
+                f"training changes the module's {name}, which is no tensor: the scored and the "
+                "returned module, and a resumed run, have its first value. Make it a buffer",
+                stacklevel=1,
+            )
 
 
 def _require_its_own_parameters(value: Any, original: Any) -> None:

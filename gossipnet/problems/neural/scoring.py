@@ -63,11 +63,13 @@ class Scorer:
             steps = (np.arange(count) + draws.uniform(0, np.array([owner]), 0, count)[0]) / count
             places = np.interp(steps, np.append(0, np.cumsum(shares)), rows.offsets)
             wholes = [(np.minimum(places.astype(np.int64), len(rows.labels) - 1), 1.0)]
-        return [
-            (part, share * len(part) / len(picks))
-            for picks, share in wholes
-            for part in np.array_split(picks, math.ceil(len(picks) / self._problem.rows_at_once))
-        ]
+        parts = []
+        for picks, share in wholes:
+            count = math.ceil(len(picks) / self._problem.rows_at_once)
+            # Each part gets rows from all over, since a mean may weigh them by their labels.
+            own = [picks[first::count] for first in range(count)]
+            parts += [(part, share * len(part) / len(picks)) for part in own]
+        return parts
 
     def seconds(self, own_models: bool) -> float:
         """Roughly, of one evaluation. A forward pass is a third of a gradient."""
@@ -177,12 +179,15 @@ class Scorer:
         if half not in self._replicas:
             self._replicas[half] = problem.replica()
         replica, scores = self._replicas[half], {"loss": 0.0}
+        scores |= {"accuracy": 0.0} if problem.fit["has_accuracy"] else {}
         replica.set_mode(problem.fit["scoring_mode"])
         replica.load(x)
         totals = [] if gradient is None else replica.views(torch.from_numpy(gradient))
         for picks, share in parts:
             replica.set_statistics(problem.fit["statistics"], statistics)
             batch = problem.batches(rows, picks, int(picks[0]))
+            if problem.criterion.ignores_all(batch.labels):
+                continue
             with self._calling(int(picks[0]) + 1), torch.set_grad_enabled(differentiate):
                 value, outputs = problem.criterion(replica.module, batch)
                 value = value / len(picks) if problem.fit["is_sum"] else value
@@ -192,8 +197,9 @@ class Scorer:
                     total.add_(tensor.cpu(), alpha=share)
             del tensors
             scores["loss"] += share * value.item()
-            if (accuracy := problem.criterion.accuracy(outputs, batch.labels)) is not None:
-                scores["accuracy"] = scores.get("accuracy", 0.0) + share * accuracy
+            if "accuracy" in scores:
+                accuracy = problem.criterion.accuracy(outputs, batch.labels)
+                scores["accuracy"] += share * (math.nan if accuracy is None else accuracy)
         replica.unload()
         return scores
 

@@ -219,11 +219,15 @@ class Actor(Block):
         def layout(size: int) -> Layout:
             return Layout.of(ALLREDUCE, [(size, f"turn {turn}", size)])
 
-        self._office.sender_to(after)(self._frame(self._first, layout(sent.nbytes), [sent]))
+        send, header = self._office.sender_to(after), self._prefix + self._tag(layout(sent.nbytes))
+        if sent.nbytes >= WIDE_BYTES:
+            send_in_parts(send, header, [as_part(sent, is_lent=False)])
+        else:
+            send(b"".join((header, sent)))
         await let_others_run()
         (frame,) = await self._collect(self._mailbox, [before], layout(awaited_bytes))
         self._ring_turns += 1
-        return memoryview(frame)[HEADER_BYTES:]
+        return memoryview(frame[0]) if isinstance(frame, list) else memoryview(frame)[HEADER_BYTES:]
 
     async def _allreduce(self, shares: Array, wire: Wire) -> None:
         ring, n = self._routes.ring, self.n
@@ -234,7 +238,11 @@ class Actor(Block):
             sent, own = chunks[(place - turn) % n], chunks[(place - turn - 1) % n]
             size = len(own) * wire.number_bytes
             arrived = wire.decode(await self._pass_on(turn, wire.encode(sent), size))
-            own[:] = arrived + own if turn < n - 1 else arrived
+            if turn < n - 1:
+                np.add(arrived, own, out=own)
+            else:
+                own[:] = arrived
+            del arrived  # Large ones would pile up while the agents take turns.
         completed = chunks[(place + 1) % n]
         completed[:] = wire.rounded(completed)  # As the others have received it.
 
