@@ -28,6 +28,8 @@ def main(repeats: int) -> None:
     print_table(
         ["Rounds/s", *CONTENDERS], ([w, *(cell(w, c) for c in CONTENDERS)] for w in WORKLOADS)
     )
+    typical = ([w, *(f"{median(w, c, 'typical'):.3g}" for c in CONTENDERS)] for w in WORKLOADS)
+    print_table(["Rounds/s in the median round", *CONTENDERS], typical)
     losses = ([w, *(f"{median(w, c, 'loss'):.3f}" for c in CONTENDERS)] for w in WORKLOADS)
     print_table(["Final loss", *CONTENDERS], losses)
 

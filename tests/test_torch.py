@@ -360,7 +360,7 @@ def test_a_summed_loss_takes_its_larger_steps_and_is_reported_per_row():
     problem = {"criterion": nn.CrossEntropyLoss(reduction="sum")}
     summed = run(mlp, ROWS, {"name": "dsgd", "step_size": 0.1 / 32}, problem=problem)
     assert_allclose(summed.metrics["loss"], run(mlp, ROWS).metrics["loss"], rtol=1e-5)
-    assert "a sum over the batch" in " ".join(summed.notes)
+    assert "the loss is a sum" in " ".join(summed.notes)
 
 
 def test_what_is_changed_on_the_way_in_is_noted():

@@ -6,6 +6,7 @@ import sys
 import time
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -91,6 +92,7 @@ def by_hand(workload, inputs, labels, use_vmap):
         return cross_entropy(torch.func.functional_call(module, named, batch), targets)
 
     gradients, parameters = torch.vmap(torch.func.grad(loss)), list(module.parameters())
+    ends = []
     for _ in range(workload.rounds):
         rows = drawn_rows(workload)
         if use_vmap:
@@ -107,8 +109,9 @@ def by_hand(workload, inputs, labels, use_vmap):
                     parameter.data.sub_(gradient, alpha=STEP_SIZE)
         mix(X, spare)
         X, spare = spare, X
+        ends.append(time.perf_counter())
     nn.utils.vector_to_parameters(X.mean(0), parameters)
-    return module
+    return module, np.diff(ends)
 
 
 def ours(workload, inputs, labels, runtime, changes):
@@ -133,16 +136,18 @@ def main(name, contender):
         return
     workload, began = WORKLOADS[name], time.perf_counter()
     if contender in ("loop", "vmap"):
-        module = by_hand(workload, inputs, labels, contender == "vmap")
+        module, durations = by_hand(workload, inputs, labels, contender == "vmap")
         seconds = time.perf_counter() - began
     else:
         runtime, _, evaluated = contender.partition(", ")
         changes = {} if evaluated else {"evaluate_every": workload.rounds}
         results = ours(workload, inputs, labels, runtime, changes)
         seconds, module = time.perf_counter() - began, results.module("dsgd")
+        durations = results.rounds["wall_s"]
     with torch.no_grad():
         loss = cross_entropy(module(inputs[::8]), labels[::8]).item()
-    print(json.dumps({"rate": workload.rounds / seconds, "loss": loss}))
+    rates = {"rate": workload.rounds / seconds, "typical": 1 / np.median(durations)}
+    print(json.dumps(rates | {"loss": loss}))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from gossipnet.agent import Array
 from gossipnet.errors import InputError
 from gossipnet.problems.base import Plain
 from gossipnet.problems.neural.batches import Batch, Batches
@@ -30,8 +31,8 @@ class Trial(NamedTuple):
     criterion: Criterion
     batches: Batches
 
-    def batch(self, few: Shards, size: int | None = None) -> Batch:
-        return self.batches(few, np.arange(size or len(few.labels)), 0)
+    def batch(self, few: Shards) -> Batch:
+        return self.batches(few, np.arange(len(few.labels)), 0)
 
     def wake(self, few: Shards) -> Any:
         """The outputs of a first call, in which lazy layers make their parameters."""
@@ -78,70 +79,86 @@ class Trial(NamedTuple):
 
 def probe(trial: Trial, few: Shards, kept: list[str]) -> Plain:
     """`kept` names the `kept_tensors` of a new module. This one is of no use afterwards."""
-    module, count = trial.module, len(few.labels)
-    replica = Replica(module, trial.loss.batch_norm)
-    if not replica.parameters:
-        raise InputError("problem.model: the module has no trainable parameters")
+    tried = _Probe(trial, few)
+    with seeded(0), torch.enable_grad():
+        found = tried.training_step(kept)
+        found["operations"] = tried.operations()
+        found |= {"is_sum": tried.is_sum(), "needs_pairs": tried.needs_pairs()}
+        return found | tried.evaluation()
 
-    def loss(picks: Any = None) -> Any:
-        batch = trial.batches(few, np.arange(count) if picks is None else picks, 0)
-        value, _ = trial.criterion(module, batch)
+
+class _Probe:
+    def __init__(self, trial: Trial, few: Shards) -> None:
+        self._trial, self._few, self._module = trial, few, trial.module
+        self._all = np.arange(len(few.labels))
+        self._replica = Replica(trial.module, trial.loss.batch_norm)
+        if not self._replica.parameters:
+            raise InputError("problem.model: the module has no trainable parameters")
+        with seeded(0):
+            self._untouched = next_draws()
+
+    def _loss(self, picks: Array) -> Any:
+        value, _ = self._trial.criterion(self._module, self._trial.batches(self._few, picks, 0))
         if not (isinstance(value, torch.Tensor) and value.numel() == 1):
             raise InputError("problem.criterion: must give one number, the loss of the batch")
         return value
 
-    with seeded(0):
-        untouched = next_draws()
-    with seeded(1), torch.no_grad():
+    def training_step(self, kept: list[str]) -> Plain:
+        module, replica = self._module, self._replica
         for parameter in replica.parameters:  # So that what follows them, as a teacher does, moves.
-            parameter.add_(1e-3 * torch.randn_like(parameter))
-    before = {name: tensor.clone() for name, tensor in kept_tensors(module).items() if name in kept}
-    replica.set_mode("sample")
-    attributes = _attributes(module)
-    with seeded(0), torch.enable_grad():
-        with _Escapes() as escapes:
-            value = loss()
-        _require_its_own_parameters(value, trial.loss.model)
-        gradients = replica.gradients(value)
-        draws = next_draws() != untouched
-        changed = _changed(before, kept_tensors(module))
+            parameter.data.add_(1e-3 * torch.randn_like(parameter))
+        replica.set_mode("sample")
+        tensors = {name: own.clone() for name, own in kept_tensors(module).items() if name in kept}
+        attributes = _attributes(module)
+        with seeded(0):
+            with _Escapes() as escapes:
+                value = self._loss(self._all)
+            _require_its_own_parameters(value, self._trial.loss.model)
+            gradients = replica.gradients(value)
+            draws = next_draws() != self._untouched
+        changed = _changed(tensors, kept_tensors(module))
+        _note_counters(attributes, _attributes(module))
         is_pure = not (draws or changed or escapes.found or _has_hooks(replica.parameters))
         is_pure &= _attributes(module) == attributes
-        _note_counters(attributes, _attributes(module))
         is_pure &= all(g is not None and not g.is_sparse for g in gradients)
-        operations = operations_of(lambda: replica.gradients(loss())) / count
-        fivefold = loss(np.tile(np.arange(count), 5)).item()
-        needs_pairs = bool(replica.norms)
+        return {"draws": draws, "statistics": changed, "is_pure": is_pure}
+
+    def operations(self) -> float:
+        """Of one row's gradient."""
+        total = operations_of(lambda: self._replica.gradients(self._loss(self._all)))
+        return max(total / len(self._all), 1.0)
+
+    def is_sum(self) -> bool:
+        """A contrastive loss grows with the batch too, but not in proportion."""
+        with torch.no_grad():
+            means = {k: self._loss(np.tile(self._all, k)).item() / k for k in (1, 2, 5)}
+        is_sum = all(abs(means[k] - means[1]) < 0.17 * abs(means[1]) for k in (2, 5))
+        if is_sum:
+            note = "the loss is a sum, so steps grow with batch_size; the errors are per row"
+            warnings.warn(note, stacklevel=1)
+        return is_sum
+
+    def needs_pairs(self) -> bool:
+        """Whether batch norm refuses to train on a single row."""
         with contextlib.suppress(Exception):
-            loss(np.zeros(1, int))
-            needs_pairs = False
-        scoring_mode: Mode = "scoring"
+            self._loss(self._all[:1])
+            return False
+        return bool(self._replica.norms)
+
+    def evaluation(self) -> Plain:
+        mode: Mode = "scoring"
         with contextlib.suppress(Exception):
-            replica.set_mode("evaluation")
-            scoring_mode = "evaluation" if loss().requires_grad else "scoring"
-    replica.set_mode(scoring_mode)
-    with seeded(0), torch.no_grad():
-        _, outputs = trial.criterion(module, batch := trial.batch(few))
-        draws_in_evaluation = next_draws() != untouched
+            self._replica.set_mode("evaluation")
+            mode = "evaluation" if self._loss(self._all).requires_grad else "scoring"
+        self._replica.set_mode(mode)
+        criterion, batch = self._trial.criterion, self._trial.batch(self._few)
+        with seeded(0), torch.no_grad():
+            _, outputs = criterion(self._module, batch)
+            draws = next_draws() != self._untouched
         has_accuracy = False
         with contextlib.suppress(Exception):  # A function of the user's may not take a stand-in.
-            has_accuracy = trial.criterion.accuracy(outputs, batch.labels) is not None
-    if is_sum := abs(fivefold - 5 * value.item()) < abs(fivefold - value.item()) / 2:
-        warnings.warn(
-            "the loss is a sum over the batch, so steps grow with batch_size; errors are per row",
-            stacklevel=1,
-        )
-    return {
-        "draws": draws,
-        "draws_in_evaluation": draws_in_evaluation,
-        "has_accuracy": has_accuracy,
-        "scoring_mode": scoring_mode,
-        "statistics": changed,
-        "is_pure": is_pure,
-        "is_sum": is_sum,
-        "needs_pairs": needs_pairs,
-        "operations": max(operations, 1.0),
-    }
+            has_accuracy = criterion.accuracy(outputs, batch.labels) is not None
+        return {"scoring_mode": mode, "draws_in_evaluation": draws, "has_accuracy": has_accuracy}
 
 
 class _Escapes(TorchFunctionMode):

@@ -73,18 +73,12 @@ class Scorer:
 
     def seconds(self, own_models: bool) -> float:
         """Roughly, of one evaluation. A forward pass is a third of a gradient."""
-        passes = [
-            (len(part), 1 / 3 if prefix else 1)
-            for prefix, parts in self._parts.items()
-            for part, _ in parts
-        ]
-        for prefix in self._sets if own_models else ():
-            passes += (
-                2
-                * self._n
-                * [(len(part), 1 / 3) for part, _ in self._sample(prefix, self._most_each, 0)]
-            )
-        return sum(self.seconds_for(rows, share) for rows, share in passes)
+        total = 0.0
+        for prefix, parts in self._parts.items():
+            total += sum(self.seconds_for(len(part), 1 / 3 if prefix else 1) for part, _ in parts)
+            for part, _ in self._sample(prefix, self._most_each, 0) if own_models else ():
+                total += 2 * self._n * self.seconds_for(len(part), 1 / 3)
+        return total
 
     def seconds_for(self, rows: float, share: float = 1) -> float:
         fetching = _ITEM_OPERATIONS * self._problem.has_items
@@ -94,19 +88,15 @@ class Scorer:
         """`agents` gives each one's x with its statistics, and is passed over twice."""
         d = self._problem.x0.size
         mean = mean_of(agents)
-
         x, statistics = mean[:d], mean[d:]
         is_parallel = threads > 1 and self._halves > 1 and self._problem.loss.device == "cpu"
         with one_thread(), np.errstate(all="ignore"), ThreadPoolExecutor(2) as pool:
-            scores, gradient = self.on_training_rows(
-                x, statistics, pool.map if is_parallel else map
-            )
+            each: Any = pool.map if is_parallel else map
+            scores, gradient = self.on_training_rows(x, statistics, each)
             scores["grad_norm_sq"] = distance_sq(gradient, np.broadcast_to(np.float32(0), d))
             del gradient
             if "test_" in self._sets:
-                tested, _ = self._in_halves(
-                    x, statistics, "test_", pool.map if is_parallel else map
-                )
+                tested, _ = self._in_halves(x, statistics, "test_", each)
                 scores |= {f"test_{name}": value for name, value in tested.items()}
             excess = self._agents_less_mean(agents, mean, own_models)
         scores["consensus_error"] = excess["consensus_error"]
