@@ -20,8 +20,10 @@ from gossipnet.algorithms import METHODS, find_method
 
 STEP = 0.04
 UNCORRECTED = {"dsgd", "qg-dsgdm", "local-dsgd", "pd-sgdm", "mg-dsgd", "choco-sgd", "sgp"}
-UNCORRECTED |= {"fedavg", "centralized-sgd", "allreduce-sgd", "diloco", "noloco", "dadam"}
+UNCORRECTED |= {"fedavg", "centralized-sgd", "diloco", "noloco", "dadam"}
 """Nothing in these makes up for an agent's own data, or for the data of one that is absent."""
+UNCORRECTED_IF_COMPRESSED = {"allreduce-sgd"}
+"""An agent's own gradient does not vanish at the optimum, so neither does a codec's error."""
 SLOW = {"k-gt", "scaffold", "fedavg", "lmt", "beer", "choco-sgd", "relaysum", "centralized-sgd"}
 """These settle late, or wander so slowly that only a long stretch shows their radius."""
 CHANGING, DIRECTED = Condition.CHANGING, Condition.DIRECTED
@@ -167,7 +169,9 @@ def test_a_declared_condition_is_earned(name, setup):
     arrival = distances.index[distances < scale / 3].min()
     assert arrival <= idle_rounds + 4 * rounds_of_gradient_descent(shrink)
     radius = late(distances)
-    assert radius < (scale / 3 if name in UNCORRECTED else precision)
+    is_compressed = Condition.COMPRESSION in SETUPS[setup].demands
+    is_biased = name in UNCORRECTED or (is_compressed and name in UNCORRECTED_IF_COMPRESSED)
+    assert radius < (scale / 3 if is_biased else precision)
     # Bias falls like the step, and the noise of absences like its root. A wrong limit stays.
     assert radius < precision or late(play(name, setup, shrink=3, brief=brief)) < 0.75 * radius
 
