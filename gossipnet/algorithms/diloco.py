@@ -60,10 +60,12 @@ class DiLoCo(TwoStepSizes, Optimized):
             steps = Q * (p + 1) // P - Q * p // P
             s.x = agent.descend(s.x, a, steps - tau)
             sending = agent.allreduce(s.theta[:, own] - s.x[:, own], start=own.start)
-            arriving = await agent.overlap(sending) if tau else sending
             if tau:
+                arriving = await agent.overlap(sending)
                 s.x = agent.descend(s.x, a, tau)
-            delta = await arriving
+                delta = await arriving
+            else:
+                delta = await sending
 
             m = beta * s.m[:, own] + delta
             theta = s.theta[:, own] - self.outer_step_size * (delta + beta * m)

@@ -91,9 +91,9 @@ def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
     }
     if dry.batch_sizes.min() > 0:
         facts["batches"] = f"{dry.batch_sizes.min():,} to {dry.batch_sizes.max():,} rows"
-    if dry.batch_sizes.min() > 0 and not point.world.objective.model.operations:
-        variance = estimator_variance(point.estimates.sigmas, dry.batch_sizes)
-        facts["variance of the agents' mean gradient"] = variance
+        if not point.world.objective.model.operations:
+            variance = estimator_variance(point.estimates.sigmas, dry.batch_sizes)
+            facts["variance of the agents' mean gradient"] = variance
     facts["expected rounds"] = rounds
     tried = f"its first {len(dry.costs['round']) - 1} rounds"
     silent = not dry.costs["messages"][1:].any()

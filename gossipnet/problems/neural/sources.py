@@ -44,13 +44,17 @@ def evaluated(given: Any, folder: Path) -> Given:
 
 def _opened(part: Any, folder: Path) -> Any:
     if isinstance(part, str) and plugins.file_of(part):
-        with seeded(0):
-            part = plugins.resolve(plugins.refer(part, folder))
-            if callable(part) and not is_dataset(part):
-                part = part()
+        part = _made(plugins.portable(part, folder))
     if isinstance(part, IterableDataset):
         raise InputError("data: rows are drawn by number, so an IterableDataset will not do")
     return as_torch_has_it(part)
+
+
+def _made(reference: Any) -> Any:
+    """What it names, or what that function gives. Every process makes it with the same draws."""
+    with seeded(0):
+        given = plugins.restored(reference)
+        return given() if callable(given) and not is_dataset(given) else given
 
 
 def as_torch_has_it(part: Any) -> Any:
@@ -78,9 +82,7 @@ def items_of(datasets: list[Any], collate: Any) -> Items:
     """From the `source` and `test` keys as `plugins.portable` leaves them."""
     found: list[Any] = []
     for reference in datasets:
-        with seeded(0):
-            given = plugins.restored(reference)
-            given = given() if callable(given) and not is_dataset(given) else given
+        given = _made(reference)
         found += map(as_torch_has_it, given if isinstance(given, list) else [given])
     return Items(found, collate)
 
