@@ -1,3 +1,4 @@
+import math
 import struct
 
 import numpy as np
@@ -219,3 +220,13 @@ def test_powersgd_sends_a_matrix_of_its_rank_exactly_and_vectors_whole():
 def test_a_piece_of_a_model_has_the_tensors_that_lie_in_it():
     assert tensors_within([(2, 3), (4,), (5, 1)], 6, 9) == [(4,), (5, 1)]
     assert tensors_within([(2, 3), (4,), (5, 1)], 1, 8) == []
+
+
+def test_powersgd_is_planned_as_a_deeper_and_wider_model_would_send():
+    def transformer(layers, width):
+        shapes = [(3 * width, width), (width, width), (4 * width, width), (width, 4 * width)]
+        shapes = (shapes + [(width,)] * 4) * layers
+        return PowerSGD(rank=4).for_tensors(shapes), sum(map(math.prod, shapes))
+
+    (small, few), (large, many) = transformer(2, 128), transformer(32, 2048)
+    assert small.planned_size(few, many, "f4") == pytest.approx(large.size(many, "f4"), rel=0.01)

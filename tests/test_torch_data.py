@@ -63,9 +63,21 @@ class Scaling(nn.Linear):
         return super().forward(x / 255 if x.dtype == torch.uint8 else x)
 
 
-def test_a_tensors_own_dtype_comes_first():
+class Centring(nn.Linear):
+    def forward(self, x):
+        return super().forward((x - 128) / 128)
+
+
+@pytest.mark.parametrize("given", [torch.clone, torch.Tensor.numpy])
+def test_pixels_keep_their_type_for_a_module_that_converts_them(given):
     pixels = (50 * X.abs()).byte()
-    found, expected = (run(lambda: Scaling(20, 3), (x, Y)) for x in (pixels, pixels / 255))
+    found, expected = (run(lambda: Scaling(20, 3), (x, Y)) for x in (given(pixels), pixels / 255))
+    assert_allclose(found.metrics["loss"], expected.metrics["loss"], rtol=1e-6)
+
+
+def test_an_arrays_pixels_never_wrap_around():
+    pixels = (50 * X.abs()).byte()
+    found, expected = (run(lambda: Centring(20, 3), (x, Y)) for x in (pixels.numpy(), 1.0 * pixels))
     assert_allclose(found.metrics["loss"], expected.metrics["loss"], rtol=1e-6)
 
 

@@ -18,10 +18,9 @@ class FedAvg(TwoStepSizes, Optimized, ServerAlgorithm):
 
     async def step(self, agent: Agent, s: State) -> State:
         a, Q = self.rate(agent), self.local_steps
-        x = await agent.download("x")
-        u = agent.descend(x, a, Q)
-        await agent.upload((u - x) / (Q * a))
-        return State(x=u)
+        s.x = await agent.download("x")
+        await agent.upload((agent.descend(s.x, a, Q) - s.x) / (Q * a))
+        return s
 
     def serve(self, server: Server, s: State, move: Array) -> State:
         a, Q = self.rate(server), self.local_steps

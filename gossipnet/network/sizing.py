@@ -110,7 +110,7 @@ def planning_notes(parameters: int | None, model: ModelSize, counted: bool) -> l
     computing = "operations grow in proportion" if counted else "time is still network.compute"
     return [
         f"messages are priced for {parameters:,} parameters of {np.dtype(dtype).itemsize} bytes, "
-        f"of which a codec sends about the share that it sent here, and a sample's {computing}. "
+        f"or what a codec makes of them, and a sample's {computing}. "
         f"Convergence is still that of the model of {dimension:,} parameters that ran, which the "
         "planned one need not share"
     ]

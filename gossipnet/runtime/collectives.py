@@ -18,7 +18,7 @@ from gossipnet.network.frames import ALLREDUCE, AVERAGE, DOWNLOAD, UPLOAD
 from gossipnet.network.routes import in_time, served
 from gossipnet.runtime import messages
 from gossipnet.runtime.messages import Layout, Message
-from gossipnet.runtime.mixing import mean_of_rows
+from gossipnet.runtime.mixing import Blocks, mean_of_rows
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.phases import Phases
 from gossipnet.runtime.ring import Wire
@@ -79,8 +79,7 @@ class Collectives(Phases):
     async def _ring_means(
         self, parts: list[Array], codec: Narrow | None, models: float | None
     ) -> list[Array]:
-        # The built-in methods hand over temporaries, which a large model has no room to copy.
-        is_spare = len(parts) == 1 and self._context.is_built_in and parts[0].flags.writeable
+        is_spare = len(parts) == 1 and self._context.lends_arrays and parts[0].flags.writeable
         shares = parts[0] if is_spare else np.hstack(parts)
         shares /= self.n  # Dividing first keeps a narrow float's sum in range.
         wire = Wire(codec, self._dtype)
@@ -155,9 +154,9 @@ class Collectives(Phases):
             means[position] += residual
         return means[0] if len(means) == 1 else tuple(means)
 
-    def _server_reply(self, tables: Sequence[Array], rows: Array) -> Message:
+    def _server_reply(self, parts: Sequence[Blocks], rows: Array) -> Message:
         """What the server sends back, given the clients' decoded values."""
-        means = [mean_of_rows(table, rows) for table in tables]
+        means = [mean_of_rows(blocks, rows) for blocks in parts]
         return self._from_server(AVERAGE, self._codec, means)
 
     def _from_server(self, kind: int, codec: Codec | None, values: Sequence[Any]) -> Message:
@@ -183,7 +182,8 @@ class Collectives(Phases):
         if sent and statistics.size and self._learner:
             self._learner.set_statistics(sent[-1][0], self._active())
         rows = sent[: len(names)] if sent else [self.x0] * len(names)
-        arrays = [np.broadcast_to(row, self._shape).copy() for row in rows]
+        is_shared = self._size == 1 and self._context.lends_arrays
+        arrays = rows if is_shared else [np.broadcast_to(row, self._shape).copy() for row in rows]
         return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
     async def upload(self, *values: Any) -> None:

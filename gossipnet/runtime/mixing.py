@@ -12,6 +12,9 @@ from gossipnet.agent import Array
 from gossipnet.errors import RunError
 from gossipnet.kernels import cached_njit, read_only
 
+Blocks = Sequence[Array]
+"""The rows of one table, in arrays that lie apart."""
+
 
 @intrinsic
 def _pointer(context: Any, address: Any, like: Any) -> Any:
@@ -58,7 +61,7 @@ def _combine(
     _sum_rows(starts, rows, weights, first, table.shape[1] * table.itemsize, out)
 
 
-def addresses_of(blocks: Sequence[Array]) -> Array:
+def addresses_of(blocks: Blocks) -> Array:
     """Of the rows of these arrays, which must be kept for as long as the addresses are used."""
     if len({block.shape[1] for block in blocks}) > 1:
         raise RunError("all agents must send arrays of the same shapes")
@@ -81,10 +84,15 @@ def combiner(dtype: str) -> Any:
     return cached_njit(nogil=True)(_combine).compile(signature)
 
 
-def mean_of_rows(table: Array, rows: Array, weights: Array | None = None) -> Array:
-    """Shape (1, width). With no rows it is zero, and nobody is waiting for it."""
+def mean_of_rows(blocks: Blocks, rows: Array, weights: Array | None = None) -> Array:
+    """Of these rows of the blocks, counted through all. With no rows it is zero, and nobody is
+    waiting for it. Shape (1, width)."""
     weights = np.ones(len(rows)) if weights is None else weights
-    out = np.empty((1, table.shape[1]), table.dtype)
+    out = np.empty((1, blocks[0].shape[1]), blocks[0].dtype)
     bounds = np.array([0, len(rows)], np.int64)
-    combiner(table.dtype.name)(bounds, rows.astype(np.int64), weights, table, 0, out)
-    return out / (float(weights.sum()) or 1.0)
+    if len(blocks) == 1:
+        combiner(out.dtype.name)(bounds, rows.astype(np.int64), weights, blocks[0], 0, out)
+    else:
+        combine_apart(bounds, addresses_of(blocks)[rows], weights, out)
+    out /= float(weights.sum()) or 1.0
+    return out

@@ -38,7 +38,9 @@ class RunContext:
         faults = self.setting.faults
         self.can_idle = faults.can_idle or (self.has_server and faults.can_lose)
         self.read_compute_time = False
-        self.is_built_in = self.job.method in METHODS
+        self.lends_arrays = self.job.method in METHODS
+        """Whether messages need no copies, for which a large model has no room. The built-in
+        methods write to nothing that they sent or downloaded, and all-reduce only temporaries."""
         self._unshaped_codec = self.job.build_codec()
         self._codecs: dict[tuple[int, int], Codec] = {}
         self.codec = self.codec_for(0, self.problem.x0.size)

@@ -9,7 +9,7 @@ from gossipnet.agent import Array, Server, ServerAlgorithm, State
 from gossipnet.problems.base import Plain
 from gossipnet.runtime import state as states
 from gossipnet.runtime.messages import Message, uncoded
-from gossipnet.runtime.mixing import mean_of_rows
+from gossipnet.runtime.mixing import Blocks, mean_of_rows
 from gossipnet.runtime.oracle import RunContext
 
 
@@ -45,17 +45,20 @@ class HostedServer:
         for name in names:
             if np.shape(getattr(self.state, name, 0)) != self._x0.shape:
                 raise ValueError(f"the server's state has no {name!r} of shape {self._x0.shape}")
-        values = [vars(self.state)[name] + self._residuals.get(name, 0) for name in names]
+        values = [vars(self.state)[name] for name in names]
+        for position, name in enumerate(names):
+            if name in self._residuals:
+                values[position] = values[position] + self._residuals[name]
         message = compose([*values, uncoded(self.statistics)] if self.statistics.size else values)
         self._residuals = self._residuals | {names[at]: lost for at, lost in message.residuals}
         return message
 
-    def receive(self, round: int, tables: Sequence[Array], rows: Array, clients: Array) -> None:
-        """These `rows` of the tables are the uploads of `clients`."""
+    def receive(self, round: int, parts: Sequence[Blocks], rows: Array, clients: Array) -> None:
+        """These `rows` of each part's blocks are the uploads of `clients`."""
         if not len(clients):
             return
         weights = self._weights[clients]
-        means = [mean_of_rows(table, rows, weights) for table in tables]
+        means = [mean_of_rows(blocks, rows, weights) for blocks in parts]
         if self.statistics.size:
             self.statistics = means.pop()
         server = Server(self._n, round, self._x0, len(clients), float(weights.sum()) / self._n)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gossipnet import recycling
 from gossipnet.agent import Array
 from gossipnet.errors import RunError, noting_warnings
 from gossipnet.network.codecs import Codec
@@ -41,6 +42,7 @@ BLOCK_BYTES = 3 * 2**19
 WIDE_BYTES = 2**17
 """Messages from this size on are read where they lie, and not copied into a table."""
 _CHEAPEST_THREADED_STAGE = 300e-6
+_SECOND_CHANCES = frozenset(6**power for power in range(1, 12))
 
 
 class Meeting(NamedTuple):
@@ -101,11 +103,10 @@ class VectorBlock(Block):
             parts = zip(*sent, strict=True)
             return mixing, [addresses_of(part)[mixing.graph.senders] for part in parts], sent
 
-        # A user's method might write to its arrays while other blocks still read them.
-        lent = values if self._context.is_built_in else [value.copy() for value in values]
+        lent = values if self._context.lends_arrays else [value.copy() for value in values]
         mixing, addresses, _kept = await self._meet(lent, locate)
         starts = mixing.graph.starts[self._first :]
-        mixed = [np.empty((self._size, part.width), self._dtype) for part in layout.parts]
+        mixed = [recycling.empty((self._size, part.width), self._dtype) for part in layout.parts]
         for part, own, out in zip(layout.parts, addresses, mixed, strict=True):
             combine_apart(starts, own, mixing.weights(part.rule), out)
         return mixed
@@ -129,8 +130,7 @@ class VectorBlock(Block):
     async def _average(self, message: Message) -> Sequence[Array]:
         def serve(sent: list[Sequence[Array]]) -> Sequence[Array]:
             counted, _ = served(self._routes.star(self.round), self._late)
-            tables = [np.concatenate(column) for column in zip(*sent, strict=True)]
-            return self._server_reply(tables, counted).values
+            return self._server_reply(list(zip(*sent, strict=True)), counted).values
 
         return await self._meet(message.values, serve)
 
@@ -140,9 +140,8 @@ class VectorBlock(Block):
     async def _upload(self, message: Message) -> None:
         def receive(sent: list[Sequence[Array]]) -> None:
             assert self._host is not None
-            tables = [np.concatenate(column) for column in zip(*sent, strict=True)]
             clients = self._counted_clients()
-            self._host.receive(self.round, tables, clients, clients)
+            self._host.receive(self.round, list(zip(*sent, strict=True)), clients, clients)
 
         await self._meet_at_server(message.values, receive)
 
@@ -201,6 +200,7 @@ class VectorEngine:
             VectorBlock(self, context, *pair) for pair in zip(groups, saved, strict=True)
         ]
         self._tables, self._round_times = {}, {1: [], self._threads: []}
+        self._choices = 0
         self._may_thread = count > 1 and not setting.network.measured_compute
 
     def tables(self, turn: int, layout: Layout, dtype: Any) -> list[Array]:
@@ -266,7 +266,10 @@ class VectorEngine:
         tried = min(self._round_times, key=lambda threads: len(self._round_times[threads]))
         if len(self._round_times[tried]) < 2:
             return tried
-        return min(self._round_times, key=lambda threads: min(self._round_times[threads]))
+        ranking = sorted(self._round_times, key=lambda threads: min(self._round_times[threads]))
+        # A run's first spans are its least typical, so the loser gets ever rarer chances.
+        self._choices += 1
+        return ranking[-1] if self._choices in _SECOND_CHANCES else ranking[0]
 
     def _run_stage(self, shares: list[list[Any]], answer: Any, first_round: int) -> list[Meeting]:
         """Resume every block until its next meeting. Gives none when the span is over."""

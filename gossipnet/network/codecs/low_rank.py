@@ -41,7 +41,12 @@ class PowerSGD(Codec):
         return sum(map(sum, self.factor_widths(width))) * np.dtype(dtype).itemsize
 
     def planned_size(self, width: int, parameters: int, dtype: DTypeLike) -> int:
-        return self.size(width, dtype) * parameters // width
+        """Factors grow as depth times width, and parameters as depth times width squared.
+
+        So a model that gets deeper as it gets wider, as families of models do, has this power.
+        """
+        planned = round(self.size(width, dtype) * (parameters / width) ** (2 / 3))
+        return min(planned, parameters * np.dtype(dtype).itemsize)
 
     @np.errstate(all="ignore")
     def encode(self, values: Array, uniform: Uniform) -> Array:

@@ -1,5 +1,6 @@
 """From the tables to a spec: the data is tried on the module until it fits."""
 
+import contextlib
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from gossipnet.errors import InputError
 from gossipnet.problems.base import Plain
 from gossipnet.problems.neural import models, sources
 from gossipnet.problems.neural.batches import Batches
+from gossipnet.problems.neural.counting import Watching
 from gossipnet.problems.neural.criteria import Criterion, label_parameter
 from gossipnet.problems.neural.examples import Examples
 from gossipnet.problems.neural.forms import Forms
@@ -25,6 +27,8 @@ from gossipnet.problems.neural.table import TorchLoss
 from gossipnet.problems.shards import Shards
 
 _TASKS: dict[str, Task] = {"binary": "binary", "numbers": "regression"}
+_NARROW_INTEGERS = ("bool", "uint8", "int8", "uint16", "int16")
+_WRAPPING = {"add", "sub", "rsub", "mul", "neg", "pow", "mm", "bmm", "__lshift__"}
 
 
 def specify(loss: TorchLoss, table: DataTable, folder: Path, load: Callable[..., Dataset]) -> Plain:
@@ -54,17 +58,35 @@ class _Fitting:
             try:
                 trial, fit = self._trial(form)
                 kept = list(kept_tensors(trial.module))
-                outputs = trial.wake(self._examples.few)
+                with self._guarding_pixels(form):
+                    outputs = trial.wake(self._examples.few)
                 has_taken_rows = True
                 return self._spec(trial, fit, kept, outputs)
             except Exception as error:  # The module's way of saying that it wants another form.
                 (failed_later if has_taken_rows else refused_rows).append((form, error))
+        # Narrow integers are only tried in case the module wants them, so their error says least.
+        refused_rows.sort(key=lambda failure: self._is_a_guess(failure[0]))
         form, cause = (failed_later + refused_rows)[0]
         if isinstance(cause, InputError):
             raise cause
         rows = f"rows of shape {tuple(form['shape'] or ())} in {form['dtype']}"
         given = "the Dataset's items" if self._examples.items else rows
         raise InputError(f"problem.model: given {given}: {plugins.blame(cause)}")
+
+    def _is_a_guess(self, form: Plain) -> bool:
+        return form["dtype"] in _NARROW_INTEGERS and not self._examples.are_tensors
+
+    def _guarding_pixels(self, form: Plain) -> Any:
+        """Narrow integers that did not come as a tensor suit only a module that converts them."""
+        if not self._is_a_guess(form):
+            return contextlib.nullcontext()
+
+        def refuse_wrapping(operation: Any, arguments: Any, keywords: Any, result: Any) -> None:
+            is_narrow = getattr(result, "dtype", None) == getattr(torch, form["dtype"])
+            if is_narrow and operation.__name__.rstrip("_") in _WRAPPING:
+                raise OverflowError(f"{operation.__name__} would wrap around in {form['dtype']}")
+
+        return Watching(refuse_wrapping)
 
     def _trial(self, form: Plain) -> tuple[Trial, Plain]:
         sizes = self._forms.sizes(form)

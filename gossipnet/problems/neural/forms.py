@@ -58,10 +58,9 @@ class Forms:
             return ["float32"]
         if examples.are_tensors:
             return list(dict.fromkeys([own.name, "float32", "int64"]))
-        # A file's pixels would wrap around in the module's arithmetic, and large tokens be rounded.
-        are_tokens = examples.context or own.itemsize > 2
-        usual = ["int64", "float32"] if are_tokens else ["float32", "int64"]
-        return list(dict.fromkeys([*usual, own.name]))
+        if examples.context or own.itemsize > 2:  # As floats, large tokens would be rounded.
+            return list(dict.fromkeys(["int64", "float32", own.name]))
+        return [own.name, "float32", "int64"]
 
     def _label_forms(self) -> list[tuple[str | None, bool]]:
         """Each a dtype, and whether the classes may be numbered anew."""

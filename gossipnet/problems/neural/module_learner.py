@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gossipnet import recycling
 from gossipnet.agent import Array, Sample
 from gossipnet.algorithms.pieces.updates import moved
 from gossipnet.draws import key_of, uniform_at
@@ -74,7 +75,7 @@ class ModuleLearner(TorchLearner):
         if others:
             out = super().descend(x, others, step_size, steps, correction)
         else:
-            out = np.empty_like(x)
+            out = recycling.empty(x.shape, x.dtype)
         if traced is None:
             return out
         sizes = sample.sizes - others.sizes if others else sample.sizes

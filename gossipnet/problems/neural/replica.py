@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from gossipnet import recycling
 from gossipnet.agent import Array
 
 Mode = Literal["sample", "single row", "exact", "evaluation", "scoring"]
 """The last is for evaluating a module that gives its loss only while it trains."""
 _DROPPING = (torch.nn.modules.dropout._DropoutNd, torch.nn.MultiheadAttention, torch.nn.RNNBase)
-_ALIGNMENT = 64
 
 
 def kept_tensors(module: Any) -> dict[str, Any]:
@@ -67,9 +67,7 @@ class Replica:
     def load(self, x: Array) -> None:
         """The copy is aligned alike in every runtime, which may decide a product's last bits."""
         if self.device == "cpu":
-            spare = np.empty(x.size + _ALIGNMENT, x.dtype)
-            first = -spare.ctypes.data % _ALIGNMENT // x.itemsize
-            own = spare[first : first + x.size]
+            own = recycling.aligned(x.shape, x.dtype)
             own[:] = x
             self._flat = torch.from_numpy(own)
         else:

@@ -98,7 +98,7 @@ class Scorer:
             if "test_" in self._sets:
                 tested, _ = self._in_halves(x, statistics, "test_", each)
                 scores |= {f"test_{name}": value for name, value in tested.items()}
-            excess = self._agents_less_mean(agents, mean, own_models)
+            excess = self._agents_less_mean(agents, mean, own_models, each)
         scores["consensus_error"] = excess["consensus_error"]
         for name in ("loss", "accuracy", "test_accuracy") if own_models else ():
             if name in scores:
@@ -106,7 +106,9 @@ class Scorer:
                 scores[f"agent_{name}"] = own if name == "loss" else float(np.clip(own, 0, 1))
         return scores
 
-    def _agents_less_mean(self, agents: Iterable[Array], mean: Array, own_models: bool) -> Scores:
+    def _agents_less_mean(
+        self, agents: Iterable[Array], mean: Array, own_models: bool, each: Callable[..., Any]
+    ) -> Scores:
         """Each agent has its own sample, on which the mean is scored too. What is left of the
         sample's noise then vanishes as the agents agree."""
         d, sums, count = self._problem.x0.size, {"consensus_error": 0.0}, 0
@@ -117,7 +119,11 @@ class Scorer:
                 continue
             for prefix, (rows, _) in self._sets.items():
                 parts = self._sample(prefix, self._most_each, count)
-                own, common = (self._score(x[:d], x[d:], rows, parts) for x in (row, mean))
+
+                def score(x: Array, half: int, rows: Shards = rows, parts: Parts = parts) -> Scores:
+                    return self._score(x[:d], x[d:], rows, parts, None, half % self._halves)
+
+                own, common = each(score, (row, mean), (0, 1))
                 for name in own:
                     sums[prefix + name] = sums.get(prefix + name, 0.0) + own[name] - common[name]
             if any(self._problem.penalties):

@@ -54,11 +54,11 @@ class Traced:
             return out
 
         def step(x: Any, inputs: Any, labels: Any, out: Any, rate: Any) -> Any:
-            parts = views(x := x.clone())
+            parts = views(x.clone())
             found = graph(parts, inputs.clone(), labels.clone())
-            for part, tensor in zip(parts, found, strict=True):
-                part.addcmul_(tensor, rate)
-            return out.copy_(x)
+            for part, tensor, moved in zip(parts, found, views(out), strict=True):
+                torch.addcmul(part, tensor, rate, out=moved)
+            return out
 
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             self._gradients, self._steps = (

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gossipnet import recycling
 from gossipnet.agent import Array
 from gossipnet.network.codecs import Codec
 from gossipnet.network.faults import DELIVERED
@@ -31,7 +32,7 @@ from gossipnet.runtime.actors.mailbox import (
 )
 from gossipnet.runtime.block import Block
 from gossipnet.runtime.messages import Layout, Message, Part, decode, read_frames
-from gossipnet.runtime.mixing import combine_apart
+from gossipnet.runtime.mixing import Blocks, combine_apart
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.phases import Letters
 from gossipnet.runtime.ring import Wire, mean_in_order
@@ -41,6 +42,10 @@ WIDE_BYTES = 2**16
 """From this size on, a message's arrays are parts of their own, which its receivers share."""
 _LENT_BYTES = 2**21
 """From this size on, copying an array costs more than lending it to ZeroMQ."""
+
+
+def _is_wide(layout: Layout, codec: Codec | None) -> bool:
+    return codec is None and layout.parts[-1].stop >= WIDE_BYTES
 
 
 def _incoming(route: Route, agent: int) -> slice:
@@ -126,22 +131,28 @@ class Actor(Block):
     ) -> list[Array]:
         contacts, mailbox = self._fixed or self._contacts(), self._mailbox
         tag = phase_tag(self.round, self._phase, layout.signature)
-        if layout.parts[-1].stop >= WIDE_BYTES and self._codec is None and self._origin is None:
-            return await self._gossip_wide(contacts, layout, values)
-        own = b"".join((self._prefix, tag, *encoded))
-        if self._origin is None:
-            for send in contacts.sends:
-                send(own)
-            if self._shares_loop:
-                await let_others_run()
+        size = layout.parts[-1].stop
+        is_wide = size >= WIDE_BYTES and self._codec is None and self._origin is None
+        own: Any
+        if is_wide:
+            own = self._send_wide(contacts.sends, self._prefix + tag, values, size)
         else:
-            await self._pace(contacts, layout, [own] * len(contacts.sends))
-        size, received = len(own), []
+            own = b"".join((self._prefix, tag, *encoded))
+            if self._origin is None:
+                for send in contacts.sends:
+                    send(own)
+            else:
+                await self._pace(contacts, layout, [own] * len(contacts.sends))
+        if self._shares_loop and self._origin is None:
+            await let_others_run()
+        received: list[Any] = []
         for prefix in contacts.heard:
             frame = mailbox.take(prefix + tag, size, self._office.in_step) if prefix else own
             received.append(frame or await mailbox.wait_for(prefix + tag, size))
         if contacts.lost:
             await self._collect(mailbox, contacts.lost, layout)
+        if is_wide:
+            return self._mix_apart(contacts, layout, received)
 
         dtype, mixed, decoded = self._dtype, [], None
         if self._codec is None:
@@ -160,28 +171,30 @@ class Actor(Block):
             mixed.append(out)
         return mixed
 
-    async def _gossip_wide(
-        self, contacts: Contacts, layout: Layout, values: Sequence[Array]
-    ) -> list[Array]:
+    def _send_wide(
+        self, sends: Sequence[Any], header: bytes, values: Sequence[Array], size: int
+    ) -> list[Any]:
         """The same bytes as in a narrow message's one part."""
-        is_lent = self._context.is_built_in and layout.parts[-1].stop >= _LENT_BYTES
-        own, tag = [as_part(value, is_lent) for value in values], self._tag(layout)
-        for send in contacts.sends:
-            send_in_parts(send, self._prefix + tag, own)
-        await let_others_run()
-        received: list[Any] = []
-        for prefix in contacts.heard:
-            parts = self._mailbox.take(prefix + tag, 0, self._office.in_step) if prefix else own
-            received.append(parts or await self._mailbox.wait_for(prefix + tag, 0))
-        if contacts.lost:
-            await self._collect(self._mailbox, contacts.lost, layout)
-        mixed = [np.empty((1, part.width), self._dtype) for part in layout.parts]
-        for position, (width, rule, _, _) in enumerate(layout.parts):
-            rows = [np.frombuffer(parts[position], self._dtype, width) for parts in received]
+        is_lent = self._context.lends_arrays and size >= _LENT_BYTES
+        parts = [as_part(value, is_lent) for value in values]
+        for send in sends:
+            send_in_parts(send, header, parts)
+        return parts
+
+    def _mix_apart(self, contacts: Contacts, layout: Layout, received: list[Any]) -> list[Array]:
+        mixed = [recycling.empty((1, part.width), self._dtype) for part in layout.parts]
+        for part, rows, out in zip(layout.parts, self._rows_of(received), mixed, strict=True):
             addresses = np.array([row.ctypes.data for row in rows])
-            weights = contacts.mixing.weights(rule)[contacts.row]
-            combine_apart(contacts.bounds, addresses, weights, mixed[position])
+            weights = contacts.mixing.weights(part.rule)[contacts.row]
+            combine_apart(contacts.bounds, addresses, weights, out)
         return mixed
+
+    def _rows_of(self, received: list[Any]) -> list[Blocks]:
+        """For each array of these wide messages, its rows where they arrived."""
+        return [
+            [np.frombuffer(part, self._dtype)[None] for part in parts]
+            for parts in zip(*received, strict=True)
+        ]
 
     async def _collect(self, mailbox: Mailbox, senders: list[int], layout: Layout) -> list[bytes]:
         tag, size, received = self._tag(layout), layout.parts[-1].stop, []
@@ -268,40 +281,53 @@ class Actor(Block):
         layout, star = message.layout, self._routes.star(self.round)
         await self._send_to_server(message)
         if self._first == 0:  # The server has its own socket, and takes its cue from agent 0.
-            clients, tables = await self._collect_at_server(star[0], layout)
+            clients, parts = await self._collect_at_server(star[0], layout)
             counted = np.searchsorted(clients, served(star, self._late)[0])
-            self._send_to_clients(star[1], self._server_reply(tables, counted))
+            reply = self._server_reply(parts, counted)
+            self._post(self.n, star[1].receivers.tolist(), reply, self._codec)
         return await self._hear_from_server(layout, self._codec)
 
     async def _download(self, layout: Layout, names: Sequence[str]) -> Sequence[Array] | None:
+        codec = self._context.download_codec
         if self._host:
-            self._send_to_clients(self._routes.visits(self.round)[0], self._server_download(names))
-        return await self._hear_from_server(layout, self._context.download_codec)
+            clients = self._routes.visits(self.round)[0].receivers.tolist()
+            self._post(self.n, clients, self._server_download(names), codec)
+        return await self._hear_from_server(layout, codec)
 
     async def _upload(self, message: Message) -> None:
         await self._send_to_server(message)
         if self._host:
             up = self._routes.visits(self.round)[1]
-            clients, tables = await self._collect_at_server(up, message.layout)
+            clients, parts = await self._collect_at_server(up, message.layout)
             counted = self._counted_clients()
-            self._host.receive(self.round, tables, np.searchsorted(clients, counted), counted)
+            self._host.receive(self.round, parts, np.searchsorted(clients, counted), counted)
+
+    def _post(self, sender: int, to: list[int], message: Message, codec: Codec | None) -> None:
+        """Between the server and its clients."""
+        layout, sends = message.layout, list(map(self._office.sender_to, to))
+        if _is_wide(layout, codec):
+            header = sender_prefix(sender) + self._tag(layout)
+            self._send_wide(sends, header, message.values, layout.parts[-1].stop)
+            return
+        frame = self._frame(sender, layout, message.encoded)
+        for send in sends:
+            send(frame)
+
+    def _read(self, received: list[Any], layout: Layout, codec: Codec | None) -> list[Blocks]:
+        if received and _is_wide(layout, codec):
+            return self._rows_of(received)
+        return [[table] for table in read_frames(received, layout, self._dtype, codec)]
 
     async def _send_to_server(self, message: Message) -> None:
         if self._idle is None:
-            frame = self._frame(self._first, message.layout, message.encoded)
-            self._office.sender_to(self.n)(frame)
+            self._post(self._first, [self.n], message, self._codec)
         await let_others_run()
 
-    async def _collect_at_server(self, up: Route, layout: Layout) -> tuple[list[int], list[Array]]:
-        """The clients that sent something, and a table of their rows for each array."""
+    async def _collect_at_server(self, up: Route, layout: Layout) -> tuple[list[int], list[Blocks]]:
+        """The clients that sent something, and their rows of each array."""
         clients = sorted(set(up.senders.tolist()) - self._busy_agents())
         received = await self._collect(self._office.mailboxes[self.n], clients, layout)
-        return clients, read_frames(received, layout, self._dtype, self._codec)
-
-    def _send_to_clients(self, down: Route, message: Message) -> None:
-        frame = self._frame(self.n, message.layout, message.encoded)
-        for client in down.receivers.tolist():
-            self._office.sender_to(client)(frame)
+        return clients, self._read(received, layout, self._codec)
 
     async def _hear_from_server(
         self, layout: Layout, codec: Codec | None
@@ -310,7 +336,7 @@ class Actor(Block):
             return None
         await let_others_run()
         received = await self._collect(self._mailbox, [self.n], layout)
-        return read_frames(received, layout, self._dtype, codec)
+        return [row for (row,) in self._read(received, layout, codec)]
 
     @cached_property
     def _relatives(self) -> list[tuple[list[int], list[int]]]:

@@ -119,7 +119,8 @@ class LocalPlacement:
             if self._launcher is None:
                 self._launcher = Child("gossipnet.runtime.actors.launcher", self._folder)
                 packages = ("gossipnet.algorithms", "gossipnet.problems")
-                modules = [m for m in list(sys.modules) if m.startswith(packages) or m in _TORCH]
+                modules = [name for name in list(sys.modules) if name.startswith(packages)]
+                modules += _TORCH if "gossipnet.problems.neural.learner" in modules else ()
                 self._launcher.send(self._handed, modules, self._dtype)
             self._launcher.send(count)
 
