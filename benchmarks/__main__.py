@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-SUITES = ("peers", "scale", "features", "neural")
+SUITES = ("peers", "scale", "features", "neural", "asynchronous")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", default=SUITES[:2], help=" | ".join(SUITES))

@@ -51,7 +51,7 @@ class Contender(NamedTuple):
         return json.loads(measured.output.splitlines()[-1]) | {"memory": measured.peak_mib}
 
 
-def _environment(name: str, python: str, packages: list[str]) -> Path:
+def environment(name: str, python: str, packages: list[str]) -> Path:
     folder = ENVIRONMENTS / name
     if not (folder / "installed").exists():
         subprocess.run([python, "-m", "venv", folder], check=True)
@@ -70,15 +70,13 @@ def contenders() -> dict[str, Contender]:
     if python := shutil.which(os.environ.get("PYTHON313", "python3.13")):
         packages = ["decent-bench==0.3.0", "jinja2"]
         found[DECENT] = Contender(
-            "with_decent_bench", _environment("decent-bench", python, packages)
+            "with_decent_bench", environment("decent-bench", python, packages)
         )
     else:
         print("decent-bench is left out: put python3.13 on PATH, or name it in PYTHON313")
     if shutil.which("mpiexec"):
         packages = ["disropt==0.1.9", "mpi4py"]
-        found[DISROPT] = Contender(
-            "with_disropt", _environment("disropt", sys.executable, packages)
-        )
+        found[DISROPT] = Contender("with_disropt", environment("disropt", sys.executable, packages))
     else:
         print("DISROPT is left out: install Open MPI")
     return found

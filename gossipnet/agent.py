@@ -23,6 +23,7 @@ BatchSize = Annotated[int, Field(gt=0, le=MAX_BATCH)] | Literal["full"]
 Sizes = int | Literal["full"] | Array
 Shapes = Sequence[Sequence[int]]
 OtherArrays = Literal["pieces", "statistics"] | None
+OnTurnover = Literal["continue", "restart"] | None
 
 
 class State(SimpleNamespace):
@@ -136,6 +137,9 @@ class Agent(Protocol):
         as q = decode(encode(v)) and gives Wq + (v - q), which keeps the network's mean.
         """
 
+    async def gather(self, value: Array | Compressed) -> tuple[Array, Array]:
+        """One phase: a row from each of `neighbors`, and which arrived. Needs k = 1."""
+
     async def exchange(self, messages: Array, to: Sequence[int] | Array | None = None) -> Array:
         """One phase: send row j of `messages` to `to[j]`, and get a row from each of `neighbors`.
 
@@ -188,6 +192,7 @@ class Server(NamedTuple):
     """What the server of a `ServerAlgorithm` knows beside its state."""
 
     n: int
+    """The agents that are present."""
     round: int
     x0: Array
     """The starting point, shape (1, d)."""
@@ -242,6 +247,8 @@ class Algorithm(Table):
     """True if `mix` ignores the graph, and takes the means of pairs that are drawn each round."""
     other_arrays: ClassVar[OtherArrays] = None
     """For network.parameters: whether what it sends beside whole models grows with the model."""
+    on_turnover: ClassVar[OnTurnover] = None
+    """When agents leave or join: whether only the joiners `start`, or all do again from their x."""
     tunable: ClassVar[tuple[str, ...]] = ("step_size", "batch_size", "local_steps", "gossip_rounds")
     """The fields that `tune` moves. A subclass's are added to those of its bases."""
     saved_arrays: ClassVar[tuple[str, ...]] = ("x_sampled",)
@@ -329,9 +336,24 @@ class Algorithm(Table):
     def is_rowwise(cls) -> bool:
         return bool(vars(cls).get("rowwise"))
 
+    @classmethod
+    def has_server(cls) -> bool:
+        return False
+
+
+class RobustAlgorithm(Algorithm):
+    """A method that simply mixes its models, so that another rule than W can combine them."""
+
+    aggregator: Any = None
+    """That rule: a name, or a table with `name` and its parameters."""
+
 
 class ServerAlgorithm(Algorithm):
     """A method whose server holds the model, and is judged by it. `step` is a client's round."""
+
+    @classmethod
+    def has_server(cls) -> bool:
+        return True
 
     def start_server(self, server: Server) -> State:
         """The server's state before round 1."""

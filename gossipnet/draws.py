@@ -79,6 +79,12 @@ def _fill(stream: int, owners: Array, counter: int, gaussian: bool, out: Array) 
                 out[row, position] = uniform_at(key, position)
 
 
+@cached_njit()
+def single(stream: int, owner: int, counter: int) -> float:
+    """The first of `uniform`'s draws, without an array."""
+    return uniform_at(key_of(stream, owner, counter), 0)
+
+
 def uniform(stream: int, owners: Array, counter: int, width: int = 1) -> Array:
     """Draws on [0, 1), a row of `width` for each owner (an agent's or a link's number)."""
     out = np.empty((len(owners), width))

@@ -63,6 +63,18 @@ def as_error(metric: str, values: Values) -> Values:
     return -values if higher_is_better(metric) else values
 
 
+def upset_by(turnovers: Sequence[int], metric: str, rounds: Array, values: Array) -> Array:
+    """No better, before agents leave or join, than just afterwards.
+
+    A level that this loses was held for other agents. The median would take the loss for noise.
+    """
+    errors = as_error(metric, values).copy()
+    for row in np.searchsorted(rounds, turnovers):
+        if row < len(errors) and not np.isnan(errors[row]):
+            errors[:row] = np.maximum(errors[:row], errors[row])
+    return as_error(metric, errors)
+
+
 class Outcome(NamedTuple):
     """One run against one level."""
 

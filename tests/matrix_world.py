@@ -9,8 +9,11 @@ import numpy as np
 
 import gossipnet
 from gossipnet import draws
+from gossipnet.algorithms import METHODS, find_method
 from gossipnet.topology import TopologyTable, build_topology
 
+ASYNCHRONOUS = [name for name in METHODS if issubclass(find_method(name), gossipnet.AsyncAlgorithm)]
+IN_ROUNDS = [name for name in METHODS if name not in ASYNCHRONOUS]
 N, D, ROWS, SEED, L2 = 6, 4, 12, 3, 0.3
 SIGMAS = [0.1, 0.2, 0.4, 0.8, 1.6, 3.2]
 

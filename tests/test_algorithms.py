@@ -8,10 +8,10 @@ import matrix_forms
 import numpy as np
 import pytest
 from matrix_forms import FORMS, SETTINGS, A, P, R
-from matrix_world import DIGRAPH, GRAPH, TREE, D, N, World, run
+from matrix_world import DIGRAPH, GRAPH, IN_ROUNDS, TREE, D, N, World, run
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gossipnet.algorithms import METHODS, find_method
+from gossipnet.algorithms import find_method
 from gossipnet.algorithms.pieces.mixing import halving_rounds
 from gossipnet.errors import InputError
 
@@ -79,10 +79,10 @@ def outcome(name, runtime="vector", dtype="float64"):
 
 
 def test_the_tables_cover_every_method():
-    assert set(METHODS) == set(FORMS) == set(TRAFFIC)
+    assert set(IN_ROUNDS) == set(FORMS) == set(TRAFFIC)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", IN_ROUNDS)
 def test_a_method_follows_its_matrix_form(name):
     world = World(OWN_GRAPHS.get(name, GRAPH))
     models, counters = outcome(name)
@@ -90,7 +90,7 @@ def test_a_method_follows_its_matrix_form(name):
     assert counters.loc[T, "samples"] == world.samples
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", IN_ROUNDS)
 def test_the_runtimes_agree_to_the_bit_and_send_what_was_counted_by_hand(name):
     (models, counters), (actor_models, actor_counters) = outcome(name), outcome(name, "actors")
     assert_array_equal(actor_models, models)
@@ -108,7 +108,7 @@ def test_the_runtimes_agree_to_the_bit_and_send_what_was_counted_by_hand(name):
     assert counters.loc[0, "messages"] == (2 * (N - 1) if probes else 0)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", IN_ROUNDS)
 def test_single_precision_stays_single(name):
     results = run_all_on(OWN_GRAPHS.get(name, GRAPH), "vector", "float32")
     assert {value[0].dtype.name for value in results.state(name).values()} == {"float32"}
@@ -116,7 +116,7 @@ def test_single_precision_stays_single(name):
 
 
 def test_every_method_runs_on_its_defaults():
-    defaults = {name: {} if name == "gossip" else {"step_size": 0.005} for name in METHODS}
+    defaults = {name: {} if name == "gossip" else {"step_size": 0.005} for name in IN_ROUNDS}
     for name in ("diloco", "noloco", "dadam"):  # Theirs need torch.
         defaults[name]["optimizer"] = "none"
     losses = run(defaults, 10, TREE, noise=0.0).metrics.pivot(
@@ -150,7 +150,7 @@ def test_a_schedule_gives_its_step_sizes(schedule):
 
 
 def test_every_method_that_takes_a_schedule_uses_it():
-    names = [name for name in METHODS if "schedule" in find_method(name).model_fields]
+    names = [name for name in IN_ROUNDS if "schedule" in find_method(name).model_fields]
     halving = {"schedule": "steps", "decay_rounds": 1, "decay_factor": 0.5}
     plain = run({name: SETTINGS[name] for name in names}, 2, TREE).models
     falling = run({name: SETTINGS[name] | halving for name in names}, 2, TREE).models

@@ -237,7 +237,10 @@ class Scribbles(Algorithm):
 
 @pytest.mark.slow
 def test_wide_messages_give_the_bits_of_narrow_ones(monkeypatch):
-    methods = [Scribbles(), *({"name": name} | SETTINGS[name] for name in ("lmt", "sgp", "dsmt"))]
+    methods = [
+        Scribbles(),
+        *({"name": name} | SETTINGS[name] for name in ("lmt", "sgp", "scaffold")),
+    ]
     tables = small.tables(*methods, data={"source": "synthetic", "rows": 21, "features": 270_000})
     tables |= {"problem": {"reference": False}, "faults": {"drop": 0.2}, "allow_unsupported": True}
     tables["rounds"] = 3

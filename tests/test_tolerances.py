@@ -11,12 +11,12 @@ import networkx as nx
 import numpy as np
 import pytest
 from matrix_forms import SETTINGS
-from matrix_world import DIGRAPH, GRAPH, HESSIANS, OFFSETS, OPTIMUM, TREE, N, run
+from matrix_world import DIGRAPH, GRAPH, HESSIANS, IN_ROUNDS, OFFSETS, OPTIMUM, TREE, N, run
 from numpy.testing import assert_allclose
 
 from gossipnet import InputError
 from gossipnet.agent import Condition
-from gossipnet.algorithms import METHODS, find_method
+from gossipnet.algorithms import find_method
 
 STEP = 0.04
 UNCORRECTED = {"dsgd", "qg-dsgdm", "local-dsgd", "pd-sgdm", "mg-dsgd", "choco-sgd", "sgp"}
@@ -144,7 +144,7 @@ def late(distances):
     return distances[distances.index > 0.8 * distances.index[-1]].mean()
 
 
-CASES = [(name, setup) for setup in SETUPS for name in METHODS if declares(name, setup)]
+CASES = [(name, setup) for setup in SETUPS for name in IN_ROUNDS if declares(name, setup)]
 REFUSED = {
     ("sgp", "digraph with a long pause"): "silence a link for over 6 rounds",
     ("push-diging", "digraph with a long pause"): "silence a link for over 6 rounds",
@@ -186,7 +186,7 @@ def test_what_is_refused_would_fail(name, setup):
 @pytest.mark.parametrize("setup", ["bursts", "participation", "short deadline", "stragglers"])
 def test_symmetric_faults_keep_the_means_exactly(setup):
     tables = {
-        name: SETTINGS[name] | {"batch_size": 12} for name in METHODS if declares(name, setup)
+        name: SETTINGS[name] | {"batch_size": 12} for name in IN_ROUNDS if declares(name, setup)
     }
     faulty, clean = run(tables, 25, **SETUPS[setup].changes), run(tables, 25)
     assert np.abs(faulty.models["dsgt"] - clean.models["dsgt"]).max() > 1e-5

@@ -43,6 +43,11 @@ _CLASSES = {
     "centralized-sgd": "CentralizedSGD",
     "fedavg": "FedAvg",
     "scaffold": "SCAFFOLD",
+    "ad-psgd": "ADPSGD",
+    "async-push-sum": "AsyncPushSum",
+    "r-fast": "RFAST",
+    "gossip-learning": "GossipLearning",
+    "fedbuff": "FedBuff",
 }
 
 METHODS: dict[str, str] = {

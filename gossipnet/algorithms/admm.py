@@ -19,6 +19,7 @@ class ADMM(LocalSteps):
     paper = "On the Linear Convergence of the ADMM in Decentralized Consensus Optimization"
     rowwise = True
     tolerates = frozenset({Condition.INDEFINITE})
+    on_turnover = None
     tunable = ("penalty",)
 
     penalty: PositiveFloat = 0.1

@@ -11,6 +11,7 @@ class CentralizedSGD(Scheduled, ServerAlgorithm):
     paper = "Optimal Distributed Online Prediction Using Mini-Batches"
     rowwise = True
     tolerates = ANY_CODEC_OR_GRAPH
+    on_turnover = "continue"
 
     async def step(self, agent: Agent, s: State) -> State:
         x = await agent.download("x")

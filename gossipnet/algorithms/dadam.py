@@ -1,9 +1,9 @@
-from gossipnet.agent import Agent, State
+from gossipnet.agent import Agent, RobustAlgorithm, State
 from gossipnet.algorithms.pieces.base import LOSSY_W, Optimized
 from gossipnet.optimizer import Optimizer
 
 
-class DAdam(Optimized):
+class DAdam(Optimized, RobustAlgorithm):
     """Decentralized Adam: x <- Wx - Adam's step along g(x). The moments stay with each agent.
 
     The gradient is taken before mixing, so x travels while it is computed. Biased where the

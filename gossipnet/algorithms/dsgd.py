@@ -1,8 +1,8 @@
-from gossipnet.agent import Agent, State
+from gossipnet.agent import Agent, RobustAlgorithm, State
 from gossipnet.algorithms.pieces.base import LOSSY_W, Optimized
 
 
-class DSGD(Optimized):
+class DSGD(Optimized, RobustAlgorithm):
     """Decentralized SGD, mixing after the step: x <- W(x - a g(x)).
 
     W must be doubly stochastic, at least in expectation. Where the agents' data differ, a constant

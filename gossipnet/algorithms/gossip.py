@@ -1,8 +1,8 @@
-from gossipnet.agent import Agent, Algorithm, State
+from gossipnet.agent import Agent, RobustAlgorithm, State
 from gossipnet.algorithms.pieces.base import CHANGING_W
 
 
-class Gossip(Algorithm):
+class Gossip(RobustAlgorithm):
     """Averaging alone: x <- W x.
 
     An agent starts from x0 minus its exact gradient there, which under loss = "average" is its own
@@ -12,6 +12,7 @@ class Gossip(Algorithm):
     paper = "Fast Linear Iterations for Distributed Averaging"
     rowwise = True
     tolerates = CHANGING_W
+    on_turnover = "restart"
     balanced_digraphs = True
 
     async def start(self, agent: Agent) -> State:

@@ -1,8 +1,8 @@
-from gossipnet.agent import Agent, State
+from gossipnet.agent import Agent, RobustAlgorithm, State
 from gossipnet.algorithms.pieces.base import LOSSY_W, LocalSteps, Optimized
 
 
-class LocalDSGD(LocalSteps, Optimized):
+class LocalDSGD(LocalSteps, Optimized, RobustAlgorithm):
     """Q steps of x <- x - a g(x), then x <- W x.
 
     It assumes what DSGD does, and its bias grows with Q.

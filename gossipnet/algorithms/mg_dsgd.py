@@ -16,6 +16,7 @@ class MGDSGD(MultiGossip):
     )
     rowwise = True
     tolerates = FIXED_W
+    on_turnover = "continue"
 
     async def step(self, agent: Agent, s: State) -> State:
         a, R = self.rate(agent), filled(self.gossip_rounds)

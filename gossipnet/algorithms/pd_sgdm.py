@@ -1,11 +1,11 @@
 import numpy as np
 
-from gossipnet.agent import Agent, State
+from gossipnet.agent import Agent, RobustAlgorithm, State
 from gossipnet.algorithms.pieces.base import LOSSY_W, LocalSteps, Momentum, Scheduled
 from gossipnet.algorithms.pieces.updates import moved
 
 
-class PDSGDM(LocalSteps, Scheduled):
+class PDSGDM(LocalSteps, Scheduled, RobustAlgorithm):
     """Periodic decentralized momentum SGD: Q steps of m <- beta m + g(x); x <- x - a m, then W x.
 
     The momentum is undamped, so the effective step is a/(1 - beta). It is never sent or reset.
@@ -15,6 +15,7 @@ class PDSGDM(LocalSteps, Scheduled):
     paper = "Periodic Stochastic Gradient Descent with Momentum for Decentralized Training"
     rowwise = True
     tolerates = LOSSY_W
+    on_turnover = "continue"
     balanced_digraphs = True
     tunable = ("momentum",)
 

@@ -1,10 +1,10 @@
 import numpy as np
 
-from gossipnet.agent import Agent, GraphFacts, State
+from gossipnet.agent import Agent, GraphFacts, RobustAlgorithm, State
 from gossipnet.algorithms.pieces.base import LOSSY_W, Momentum, Scheduled
 
 
-class QGDSGDm(Scheduled):
+class QGDSGDm(Scheduled, RobustAlgorithm):
     """DSGD with quasi-global momentum, in the heavy-ball form.
 
         x' = W(x - a (beta m + g(x)));  m <- mu m + (1 - mu)(x - x')/a
@@ -15,6 +15,7 @@ class QGDSGDm(Scheduled):
     paper = "Quasi-Global Momentum: Accelerating Decentralized Deep Learning on Heterogeneous Data"
     rowwise = True
     tolerates = LOSSY_W
+    on_turnover = "continue"
     tunable = ("momentum", "buffer_momentum")
 
     momentum: Momentum = 0.9

@@ -14,6 +14,7 @@ class RelaySum(Scheduled):
 
     paper = "RelaySum for Decentralized Deep Learning on Heterogeneous Data"
     tolerates = frozenset({Condition.INDEFINITE})
+    on_turnover = None
     needs_tree = True
 
     async def start(self, agent: Agent) -> State:

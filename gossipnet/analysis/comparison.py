@@ -179,6 +179,7 @@ def _conditions(folder: Folder) -> dict[str, list[str]]:
         # A key that an older folder lacks had its default then.
         scenario["problem"] = {"weighting": "agents"} | scenario["problem"]
         scenario["network"] = {"window": "4MiB", "site": []} | scenario["network"]
+        scenario["faults"] = {"leave": [], "join": []} | scenario["faults"]
         checksums = {what: point.facts[key] for key, what in _CHECKSUMS.items()}
         for key, value in _dotted(scenario | checksums):
             values.setdefault(key, {})[value if isinstance(value, str) else json.dumps(value)] = (

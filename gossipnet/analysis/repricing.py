@@ -57,6 +57,7 @@ class Replay:
 
     def __init__(self, folder: Folder, point: int) -> None:
         self._folder, self._point = folder, folder.header.points[point]
+        self._number = point
         self.topology, self.network, self.faults = folder.surroundings(point).built()
         dtype = self._point.scenario["problem"]["dtype"]
         self._model = ModelSize.from_facts(self._point.facts, dtype)
@@ -92,6 +93,12 @@ class Replay:
         return network.notes + planned
 
     def require_clock_free(self) -> None:
+        runs = [run for run in self._folder.header.runs if run.point == self._number]
+        if labels := list(dict.fromkeys(run.algorithm for run in runs if run.asynchronous)):
+            raise InputError(
+                f"asynchronous runs ({', '.join(labels)}) cannot be re-priced: on another network "
+                "their events would come in another order. Run them again with that network"
+            )
         if self.faults.deadline:
             raise InputError(
                 "a run with a deadline cannot be re-priced: its values follow the clock"

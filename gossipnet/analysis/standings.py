@@ -44,7 +44,9 @@ class Curves:
             rows = self._rows.get(run.run)
             if rows is None or run.status in ("diverged", "over budget"):
                 continue
-            if curve := Curve.of(self.metric, self._rounds[rows], values[rows]):
+            turnovers = comparison.origins[run.run].point.turnovers
+            own = verdict.upset_by(turnovers, self.metric, self._rounds[rows], values[rows])
+            if curve := Curve.of(self.metric, self._rounds[rows], own):
                 self.curves[run.run] = curve
 
     def outcome(self, run: RunRecord, target: float) -> Outcome:

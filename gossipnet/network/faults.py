@@ -1,16 +1,20 @@
 """Which agents are paused and which messages are lost in a round, as stateless draws."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gossipnet import draws
+from gossipnet import choices, draws, plugins
 from gossipnet.agent import Array, Condition
+from gossipnet.errors import InputError
 from gossipnet.limits import MAX_ROUNDS
 from gossipnet.network.names import AgentNames, link_key, pair_key
 from gossipnet.network.table import Episode, FaultTable
+from gossipnet.robust.attacks import ATTACKS, Attack, LabelFlip
 from gossipnet.topology import Topology
 
 DELIVERED, DOWN, DROPPED, UNSENT, SKIPPED = range(5)
@@ -34,10 +38,13 @@ class Faults:
     window: list[int]
     partitions: list[Any]
     pauses: list[Any]
+    absences: list[Any] = field(default_factory=list)
     """Episodes, each [first round, last round, agents]."""
+    byzantine: list[int] = field(default_factory=list)
+    attack: Any = None
 
     @classmethod
-    def of(cls, table: FaultTable, topology: Topology) -> "Faults":
+    def of(cls, table: FaultTable, topology: Topology, folder: Path = Path()) -> "Faults":
         names = AgentNames(topology)
 
         def episodes(listed: list[Episode], where: str) -> list[Any]:
@@ -46,7 +53,16 @@ class Faults:
                 for e in listed
             ]
 
-        return cls(
+        liars, attack = [], None
+        if table.byzantine:
+            liars = sorted(set(names.numbers(table.byzantine.agents, "faults.byzantine")))
+            try:
+                attack = choices.spelled_out(
+                    table.byzantine.attack, Attack, "attack", ATTACKS, folder
+                )
+            except InputError as error:
+                raise InputError(f"faults.byzantine: {error}") from None
+        faults = cls(
             topology.n,
             table.outage,
             table.drop,
@@ -57,11 +73,63 @@ class Faults:
             [table.first_round, table.last_round or MAX_ROUNDS],
             episodes(table.partition, "faults.partition"),
             episodes(table.paused, "faults.paused"),
+            _absences(table, names),
+            liars,
+            plugins.portable(attack, folder),
         )
+        for round in (0, *faults.turnovers):
+            if not faults.judged(round).any():
+                raise InputError(f"faults: no honest agent is present in round {max(round, 1)}")
+        return faults
+
+    @property
+    def turnovers(self) -> list[int]:
+        """The rounds that begin with other agents than the one before had."""
+        edges = {edge for first, last, _ in self.absences for edge in (first, last + 1)}
+        return sorted(edges - {0, MAX_ROUNDS + 1})
+
+    def turnovers_within(self, rounds: int | None) -> list[int]:
+        return [round for round in self.turnovers if rounds is None or round <= rounds]
+
+    def present(self, round: int) -> Array:
+        present = np.ones(self.n, bool)
+        for first, last, members in self.absences:
+            if first <= round <= last:
+                present[members] = False
+        return present
+
+    def judged(self, round: int) -> Array:
+        """The agents whose errors count."""
+        judged = self.present(round)
+        judged[self.byzantine] = False
+        return judged
+
+    def build_attack(self) -> Attack | None:
+        chosen = plugins.restored(self.attack) if self.byzantine else None
+        return choices.built(chosen, Attack, "attack", ATTACKS)
+
+    @property
+    def forges(self) -> bool:
+        """Whether any message is not what its sender's method made."""
+        return bool(self.byzantine and self.attack) and not self.flips_labels
+
+    @property
+    def flips_labels(self) -> bool:
+        return isinstance(self.build_attack(), LabelFlip)
+
+    @property
+    def spoil_allreduce(self) -> bool:
+        """It would not feel them, unlike other messages."""
+        return bool(self.conditions() or self.absences or self.forges)
+
+    @property
+    def _pauses_briefly(self) -> bool:
+        return bool(self.pause or self.participation < 1 or self.pauses)
 
     @property
     def can_pause(self) -> bool:
-        return bool(self.pause or self.participation < 1 or self.pauses)
+        """To the others, an absent agent is a paused one."""
+        return self._pauses_briefly or bool(self.absences)
 
     @property
     def can_lose(self) -> bool:
@@ -91,7 +159,7 @@ class Faults:
         causes = {
             "link outages": self.outage,
             "partitions": self.partitions,
-            "paused agents": self.can_pause,
+            "paused agents": self._pauses_briefly,
             "deadlines": self.deadline,
         }
         symmetric = " and ".join(name for name, present in causes.items() if present)
@@ -99,8 +167,33 @@ class Faults:
         return found | ({Condition.ONE_WAY: "faults.drop loses messages"} if self.drop else {})
 
 
+def _absences(table: FaultTable, names: AgentNames) -> list[Any]:
+    """An agent whose first change is to join is absent from the start."""
+    changes: dict[int, dict[int, str]] = {}
+    for key in ("leave", "join"):
+        for change in getattr(table, key):
+            for agent in names.numbers(change.agents, f"faults.{key}"):
+                if changes.setdefault(agent, {}).setdefault(change.round, key) != key:
+                    raise InputError(
+                        f"faults: agent {agent} both leaves and joins in round {change.round}"
+                    )
+    spells: dict[tuple[int, int], list[int]] = {}
+    for agent, own in sorted(changes.items()):
+        rounds = sorted(own)
+        for earlier, later in itertools.pairwise(rounds):
+            if own[earlier] == own[later]:
+                raise InputError(
+                    f"faults.{own[later]}: agent {agent} cannot {own[later]} in round {later}, "
+                    f"having done so in round {earlier}"
+                )
+        edges = [0] * (own[rounds[0]] == "join") + rounds + [MAX_ROUNDS + 1]
+        for first, back in zip(edges[::2], edges[1::2], strict=False):
+            spells.setdefault((first, back - 1), []).append(agent)
+    return [[first, last, agents] for (first, last), agents in spells.items()]
+
+
 class FaultDraws:
-    """The faults of one trial. Round 0 has none."""
+    """The faults of one trial. Round 0 has none, but for the agents that have yet to join."""
 
     def __init__(self, faults: Faults, seed: int, trial: int) -> None:
         self.faults = faults
@@ -117,8 +210,9 @@ class FaultDraws:
             order = draws.uniform(self._streams["participation"], agents, round)[:, 0].argsort()
             active = max(int(faults.participation * faults.n + 0.5), int(faults.participation > 0))
             paused[order[active:]] = True
-        for first, last, members in faults.pauses:
-            paused[members] |= first <= round <= last
+        for first, last, members in faults.pauses + faults.absences:
+            if first <= round <= last:
+                paused[members] = True
         return paused
 
     def fates(self, round: int, senders: Array, receivers: Array) -> Array:

@@ -75,6 +75,15 @@ def allreduce_signature(payload_bytes: int, number_bytes: int) -> int:
     return signature_of(ALLREDUCE, payload_bytes, None) & ~_NUMBER_MASK | number_bytes
 
 
+def welcome_signature(payload_bytes: int, level: int) -> int:
+    """The one mark that has a payload: models for the agents that join."""
+    return signature_of(MARK, payload_bytes, None) & ~_FIELD_MASK | level
+
+
+def level_of(welcome: int) -> int:
+    return welcome & _FIELD_MASK
+
+
 def with_models(signature: int, models: float | None) -> int:
     """In place of the layout's hash, how many models' worth of the message grows with the model."""
     if models is None:

@@ -75,11 +75,15 @@ class Meter:
         meter = cls(network, Scheduler(routes, sizing, saved and saved["keys"]), trial)
         if saved:
             meter._add_new_links()
-            meter._position = saved["position"].copy()
-            for part, table in meter._tables().items():
-                for name, values in saved.get(part, {}).items():
-                    table[name] = values
+            meter.load(saved)
         return meter
+
+    def load(self, saved: Any) -> None:
+        """What was saved by a meter with the same links."""
+        self._position = saved["position"].copy()
+        for part, table in self._tables().items():
+            for name, values in saved.get(part, {}).items():
+                table[name] = values
 
     def _tables(self) -> dict[str, Any]:
         tables = {"nodes": self._nodes, "links": self._links, "connections": self._connections}
@@ -137,12 +141,15 @@ class Meter:
         totals = np.zeros(np.count_nonzero(trace.signatures == END) + 1, records.ROUND)
         samples = np.array(trace.samples, float)
         work = np.array(trace.seconds) if self._network.measured_compute else samples
+        state = self._position, *self._kernel_state()
+        timing.price(schedule, samples, work, *state, self._flights, totals)
+        return totals[:-1]
+
+    def _kernel_state(self) -> tuple[Any, ...]:
         connections = None if self._rules.transport == tcp.IDEAL else self._connections
         pipes = Pipes(*self._hops, self._pipes) if len(self._pipes) else None
         hosts = self._nodes if self._splits_evenly else None
-        state = self._position, self._nodes, self._links, connections, pipes, hosts, self._rules
-        timing.price(schedule, samples, work, *state, self._flights, totals)
-        return totals[:-1]
+        return self._nodes, self._links, connections, pipes, hosts, self._rules
 
     def judge(self, phase: Trace) -> PhaseTiming:
         """Play a single phase before its messages are sent."""
@@ -159,10 +166,14 @@ class Meter:
 
     def cost_of_rounds(self, trace: Trace) -> Columns:
         """Play whole rounds, and give the columns of rounds.csv."""
-        began, n = self.now, self._network.n
-        totals = self.play(trace)
+        began = self.now
+        return self.columns(self.play(trace), trace.first_round, began)
+
+    def columns(self, totals: Any, first_round: int, began: float) -> Columns:
+        """Those of rounds.csv, from ROUND records."""
+        n = self._network.n
         return {
-            "round": trace.first_round + np.arange(len(totals)),
+            "round": first_round + np.arange(len(totals)),
             "samples": totals["samples"].astype(np.int64),
             **self._traffic(totals),
             "max_latency_s": totals["latency_max"],

@@ -10,7 +10,7 @@ import numpy as np
 
 from gossipnet import draws
 from gossipnet.agent import Array
-from gossipnet.network.faults import DELIVERED, DROPPED, FaultDraws, Faults
+from gossipnet.network.faults import DELIVERED, DOWN, DROPPED, FaultDraws, Faults
 from gossipnet.topology import Topology
 from gossipnet.topology.graph import Graph
 
@@ -139,10 +139,12 @@ class Routes:
         self.same_weights = self.constant and not faults.deadline
         # Agents of one process are a few rounds apart at most, and share these.
         self.paused = lru_cache(8)(self._draws.paused)
+        self.present = lru_cache(2)(faults.present)
         self._gossip = lru_cache(64 if self._faultless else 8)(self._make_gossip)
         self._star = lru_cache(8)(self._make_star)
         self._visits = lru_cache(8)(self._make_visits)
         self._graph = lru_cache(8)(topology.graph)
+        self.welcomes = lru_cache(2)(self._make_welcomes)
 
     def gossip(self, round: int) -> Exchange:
         graph = self._graph(0 if self.constant else round)
@@ -155,6 +157,9 @@ class Routes:
     def visits(self, round: int) -> tuple[Route, Route]:
         """A server's downloads, and the uploads of the clients that those reach."""
         return self._visits(0 if self._faultless else round)
+
+    def down(self, round: int, senders: Array, receivers: Array) -> Array:
+        return self._draws.fates(round, senders, receivers) == DOWN
 
     def _make_gossip(self, graph: Graph, round: int) -> Exchange:
         paused = self.paused(round)
@@ -172,6 +177,16 @@ class Routes:
         up, down = self.star(round)
         reached = down.fates == DELIVERED
         return down, Route(up.senders[reached], up.receivers[reached], up.fates[reached])
+
+    def _make_welcomes(self, round: int) -> list[Route]:
+        """The models for this round's joiners: first to those with a neighbour that was there
+        before, then on from them."""
+        graph, present = self.topology.backbone, self.faults.present(round)
+        settled, levels = present & self.faults.present(round - 1), []
+        while (links := settled[graph.senders] & (present & ~settled)[graph.receivers]).any():
+            levels.append(Route.reliable(graph.senders[links], graph.receivers[links]))
+            settled[graph.receivers[links]] = True
+        return levels
 
     def _route(self, round: int, senders: Array, receivers: Array) -> Route:
         return Route(senders, receivers, self._draws.fates(round, senders, receivers))

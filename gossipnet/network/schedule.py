@@ -54,7 +54,7 @@ class Scheduler:
     def schedule(self, trace: Trace) -> Schedule:
         kinds, payloads = frames.kind_of(trace.signatures), self._payloads(trace.signatures)
         all_reduces = frames.ALLREDUCE in kinds
-        if all_reduces and self.routes.faults.conditions():
+        if all_reduces and (self.routes.faults.conditions() or self.routes.faults.absences):
             self.notes["its all-reduces were spared by [faults], unlike other messages"] = None
         if self.routes.constant and kinds.max() <= frames.GOSSIP and trace.skipped is None:
             # END and GOSSIP have the numbers of CLOSE and NEIGHBORS, and of their two routes.
@@ -107,6 +107,8 @@ class Scheduler:
 
     def _waves(self, signature: int, round: int) -> list[tuple[int, Route]]:
         kind = frames.kind_of(signature)
+        if kind == frames.MARK and frames.payload_of(signature):
+            return [(RELIABLE, self.routes.welcomes(round)[frames.level_of(signature)])]
         if kind == frames.MARK:
             return [(_MARKS[signature], _NOTHING)]
         if kind == frames.ALLREDUCE:

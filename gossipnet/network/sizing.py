@@ -9,7 +9,7 @@ from gossipnet.agent import Array, OtherArrays, Shapes
 from gossipnet.errors import InputError
 from gossipnet.network import frames
 from gossipnet.network.codecs import Codec, for_downloads
-from gossipnet.network.frames import DOWNLOAD, TOTAL, UPLOAD
+from gossipnet.network.frames import DOWNLOAD, MARK, TOTAL, UPLOAD
 
 _LARGE = 2**30
 
@@ -68,7 +68,7 @@ class Sizing(NamedTuple):
         kind, payload = frames.kind_of(signature), frames.payload_of(signature)
         if kind == TOTAL or not payload:
             return payload
-        if kind == DOWNLOAD:
+        if kind in (DOWNLOAD, MARK):
             models = (payload - self.statistics) // self.download
             return payload + models * (self.planned_download - self.download)
         if self.other_arrays:

@@ -212,6 +212,18 @@ class Episode(Window):
     agents: list[AgentName] = Field(min_length=1)
 
 
+class Turnover(Table):
+    agents: list[AgentName] = Field(min_length=1)
+    round: Round
+    """The first one without them, or with them."""
+
+
+class Byzantine(Table):
+    agents: list[AgentName]
+    attack: Any
+    """A name, or a table with `name` and its parameters."""
+
+
 class FaultTable(Window):
     """The window bounds the random faults: outage, drop, pause and participation."""
 
@@ -223,3 +235,6 @@ class FaultTable(Window):
     deadline: Annotated[Seconds, Field(gt=0)] | None = None
     partition: list[Episode] = []
     paused: list[Episode] = []
+    leave: list[Turnover] = []
+    join: list[Turnover] = []
+    byzantine: Byzantine | None = None

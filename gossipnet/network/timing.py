@@ -78,9 +78,9 @@ def _end_phase(nodes: Any, deadline: float, reliable: bool) -> None:
 
 
 @kernel
-def _count(flights: Any, messages: Array, nodes: Any, links: Any, total: Any) -> None:
+def count(flights: Any, messages: Array, nodes: Any, links: Any, total: Any) -> None:
     """Add the messages to the totals, and set each one's `start` to when it was sent."""
-    count = payload = carried = cost = latencies = longest = 0.0
+    sent = payload = carried = cost = latencies = longest = 0.0
     for e in range(len(messages)):
         flight, link, fate = flights[e], links[messages[e, SLOT]], messages[e, FATE]
         flight.start = nodes[messages[e, SENDER]].now
@@ -89,7 +89,7 @@ def _count(flights: Any, messages: Array, nodes: Any, links: Any, total: Any) ->
         link.messages += 1
         link.payload_bytes += flight.payload
         link.network_bytes += flight.bits / 8
-        count += 1
+        sent += 1
         payload += flight.payload
         carried += flight.bits / 8
         cost += link.price * flight.bits / 8
@@ -104,7 +104,7 @@ def _count(flights: Any, messages: Array, nodes: Any, links: Any, total: Any) ->
             link.latency_sum += latency
             latencies += latency
             longest = max(longest, latency)
-    total.messages += count
+    total.messages += sent
     total.payload_bytes += payload
     total.network_bytes += carried
     total.cost += cost
@@ -282,7 +282,7 @@ def price(
             fly(flights, messages, counter, nodes, links, connections, pipes, hosts, rules)
             if limited:
                 _mark_late(flights, messages, kind, deadline, nodes)
-            _count(flights, messages, nodes, links, total)
+            count(flights, messages, nodes, links, total)
             _land(flights, messages, limited, nodes, total)
             position[1] += 1
         if kind in (TO_SERVER, FROM_CLIENTS):

@@ -20,6 +20,8 @@ class Trace(NamedTuple):
     """Measured compute time, likewise, when the scenario asks for it."""
     skipped: Array | None = None
     """The phase, sender and receiver of each message that an exchange left out, if any did."""
+    timeline: Array | None = None
+    """An asynchronous run has no phases, and keeps only this of its first rounds: see `Rounds`."""
 
     @property
     def rounds(self) -> Array:

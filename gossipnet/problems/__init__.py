@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gossipnet import plugins
-from gossipnet.agent import Algorithm
+from gossipnet.agent import Algorithm, Array
 from gossipnet.errors import InputError
 from gossipnet.problems.base import Learner, Plain, Problem
 from gossipnet.problems.shards import Shards
@@ -70,6 +70,37 @@ def shard(spec: Plain, agents: range) -> Plain:
         return spec
     rows = Shards(*spec["rows"]).of_agents(agents.start, agents.stop)
     return spec | {"rows": list(rows), "test": None}
+
+
+def among(spec: Plain, agents: Array) -> Plain:
+    """The problem of these agents alone, who are numbered anew."""
+    weights = spec["weights"][agents]
+    own = {"rows": list(Shards(*spec["rows"]).only(agents)), "noise": spec["noise"][agents]}
+    return spec | own | {"weights": weights / weights.mean()}
+
+
+def with_labels_flipped(spec: Plain, agents: list[int]) -> Plain:
+    rows, form = Shards(*spec["rows"]), spec.get("fit", {}).get("form", {})
+    is_averaging = spec["settings"]["loss"] == "average"
+    if (
+        spec["settings"].get("datasets")
+        or form.get("context")
+        or is_averaging
+        or not rows.labels.size
+    ):
+        raise InputError(
+            "faults.byzantine: label-flip needs labels in a file, arrays or tensors, "
+            "which a Dataset, a text and plain averaging do not give"
+        )
+    labels = rows.labels.copy()
+    are_classes = form.get("label_dtype") == "int64"  # A negative one is then to be ignored.
+    counts = labels >= 0 if are_classes else np.ones(labels.shape, bool)
+    low, high = labels[counts].min(), labels[counts].max()
+    for agent in agents:
+        own = slice(*rows.offsets[agent : agent + 2])
+        flipped = ~labels[own] if labels.dtype == bool else high - (labels[own] - low)
+        labels[own] = np.where(counts[own], flipped, labels[own])
+    return spec | {"rows": list(rows._replace(labels=labels))}
 
 
 def build_problem(spec: Plain) -> Problem:

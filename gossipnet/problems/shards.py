@@ -56,6 +56,13 @@ class Shards(NamedTuple):
             self.width,
         )
 
+    def only(self, agents: Array) -> "Shards":
+        """A copy of these agents' rows. The agents are numbered anew."""
+        sizes = np.diff(self.offsets)
+        picked = np.flatnonzero(np.repeat(np.isin(np.arange(len(sizes)), agents), sizes))
+        offsets, labels = np.append(0, np.cumsum(sizes[agents])), self.labels[picked]
+        return Shards.of(self.matrix()[picked], labels, offsets, self.values.dtype, labels.dtype)
+
     def dense(self, picked: Array) -> Array:
         """A copy of these rows."""
         if len(self.columns) != len(self.values):

@@ -17,9 +17,10 @@ def distance_sq(x: Array, y: Array) -> float:
 
 
 @np.errstate(all="ignore")
-def mean_of(rows: Iterable[Array]) -> Array:
+def mean_of(rows: Iterable[Array], left_out: Iterable[int] = ()) -> Array:
     """Added up in float64, so that the mean of equal rows is that row."""
-    remaining = iter(rows)
+    skipped = set(left_out)
+    remaining = (row for place, row in enumerate(rows) if place not in skipped)
     row, count = next(remaining), 1
     total = row.astype(np.float64)
     for row in remaining:

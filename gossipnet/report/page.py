@@ -12,6 +12,7 @@ from gossipnet.analysis.answer import Answer
 from gossipnet.analysis.comparison import Comparison
 from gossipnet.analysis.wording import SHORT_NAMES, TITLES, title_of
 from gossipnet.errors import InputError
+from gossipnet.report.asynchrony import event_timelines, first_trials, staleness
 from gossipnet.report.busiest import busiest_links
 from gossipnet.report.canvas import Drawing, Omitted, evenly, house_style
 from gossipnet.report.convergence import plot
@@ -77,7 +78,7 @@ def _report_files(results: Comparison, answer: Answer) -> dict[str, bytes]:
         Section("Link load")
         .add("link-load", partial(link_load, results))
         .add("busiest-links", partial(busiest_links, results)),
-        Section("Timeline").add("timeline", partial(timelines, results)),
+        *_timelines(results),
         Section("Winner map").add("winner-map", partial(winner_maps, results, answer)),
     ]
     several, latex = len(results.folders) > 1, as_latex(answer)
@@ -102,6 +103,16 @@ def _report_files(results: Comparison, answer: Answer) -> dict[str, bytes]:
         for picture in section.pictures
         for format, content in picture.files.items()
     } | {name: text.encode() for name, text in texts.items()}
+
+
+def _timelines(results: Comparison) -> list[Section]:
+    section = Section("Timeline")
+    if not all(run.asynchronous for run in results.records):
+        section.add("timeline", partial(timelines, results))
+    if not first_trials(results):
+        return [section]
+    section.add("timeline-asynchronous", partial(event_timelines, results))
+    return [section, Section("Staleness").add("staleness", partial(staleness, results))]
 
 
 def _about(results: Comparison) -> str:

@@ -26,7 +26,8 @@ from gossipnet.report.canvas import (
 from gossipnet.store.records import RunRecord
 
 # In the order in which they occur in a phase. They differ in lightness too, for grey print.
-_PARTS = {"compute_s": "#E69F00", "wait_s": "#d9d9d9", "transfer_s": "#0072B2"}
+COMPUTE_COLOUR, TRANSFER_COLOUR = "#E69F00", "#0072B2"
+_PARTS = {"compute_s": COMPUTE_COLOUR, "wait_s": "#d9d9d9", "transfer_s": TRANSFER_COLOUR}
 _MOST_BARS, _MOST_TIMELINES, _MOST_AGENTS, _MOST_PHASES, _ROUNDS = 50, 10, 50, 60, 3
 _MOST_MESSAGES = 3e7
 
@@ -79,6 +80,8 @@ def time_split(results: Comparison, answer: Answer) -> Drawing:
         "An agent's mean time until the target, or in the whole run where it ended short of that. "
         "Transfer includes latency; wait is for a slower neighbour or the round's barrier."
     )
+    if any(run.asynchronous for run in results.records):
+        caption += " An asynchronous agent waits only for its own period, or in a pause."
     if len(means) > len(shown):
         caption += f" These are the first {len(shown)} of {len(means)} rows."
     return Drawing(figure, caption)
@@ -118,6 +121,7 @@ def timeline_of(replay: Replay, run: RunRecord) -> Timeline:
 
 def timelines(results: Comparison) -> Drawing:
     runs = results.runs.query("trial == 0 and round > 0")
+    runs = runs[[not results.origins[run].run.asynchronous for run in runs["run"]]]
     lines, replays, most_agents = {}, Replays(), 0
     for run in runs[:_MOST_TIMELINES].itertuples():
         origin = results.origins[run.run]

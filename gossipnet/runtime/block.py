@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+from abc import abstractmethod
 from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
@@ -13,12 +14,16 @@ from gossipnet import plugins
 from gossipnet.agent import Array, State
 from gossipnet.algorithms.allocation import allocate
 from gossipnet.errors import InputError, RunError
-from gossipnet.network.frames import END
+from gossipnet.kernels import read_only
+from gossipnet.network.frames import END, MARK, payload_of, welcome_signature
+from gossipnet.network.routes import Route
 from gossipnet.problems.base import Plain
+from gossipnet.runtime import messages
 from gossipnet.runtime import state as states
 from gossipnet.runtime.collectives import Collectives
+from gossipnet.runtime.keeper import Journal
+from gossipnet.runtime.messages import Message
 from gossipnet.runtime.oracle import RunContext
-from gossipnet.runtime.phases import Journal
 from gossipnet.runtime.server import HostedServer
 from gossipnet.runtime.spec import Span
 
@@ -45,42 +50,22 @@ class Block(Collectives):
 
     def __init__(self, context: RunContext, agents: range, saved: Plain | None) -> None:
         super().__init__(context, agents)
-        self.agents = agents
-        self._state = State()
         self._span_start: Any = None
-        self._recorded: dict[str, Array] = {}
         if context.has_server and agents.start == 0:
             self._host = HostedServer(context)
         if saved is not None:
             self.restore(saved)
 
+    @abstractmethod
+    async def _welcome(self, message: Message, route: Route) -> dict[int, list[Array]]:
+        """Send along the route. Gives each receiver of this block the means of what it got."""
+
     def snapshot(self) -> Plain:
-        saved = {"size": self._size, "batch_sizes": self._usual_sizes, "carried": self._carried}
-        if self._learner:
-            saved |= {"learner": self._learner.save(), "statistics": self._statistics()}
-        server = {"server": self._host.snapshot()} if self._host else {}
-        return saved | states.to_plain(self._state) | server
+        return super().snapshot() | {"carried": self._carried}
 
     def restore(self, saved: Plain) -> None:
-        self._state, self._carried = states.from_plain(saved), saved.get("carried", {})
-        self._set_batch_sizes(saved["batch_sizes"])
-        if self._learner and "learner" in saved:
-            self._learner.load(saved["learner"])
-        if self._host:
-            self._host.restore(saved["server"])
-
-    def judged_models(self) -> Array:
-        """The agents' models, or else the server's alone. Any statistics follow in each row."""
-        states.check(self._state, self._shape)
-        if self._host:
-            x, statistics = self._host.state.x, self._host.statistics
-        elif self._context.has_server:
-            return np.empty((0, 0), self._dtype)
-        elif self._learner:
-            x, statistics = self._state.x, self._statistics()
-        else:
-            return self._state.x
-        return np.hstack([x, statistics]) if statistics.size else x
+        super().restore(saved)
+        self._carried = saved.get("carried", {})
 
     async def play(self, span: Span, judged: bool) -> None:
         self._begin(span, judged)
@@ -88,7 +73,7 @@ class Block(Collectives):
         step, can_idle = self._context.algorithm.step, self._context.can_idle
         try:
             if span.first - 1 in evaluated:
-                self._keep_models(span)
+                self.keep_models(span)
             for round in range(span.first, span.last + 1):
                 self.round, self._phase, self._next_sample = round, 0, round << 32
                 if self._drawn or self._recorded:
@@ -109,10 +94,10 @@ class Block(Collectives):
                 if self._watched:
                     await self._watch()
                 if round in evaluated:
-                    self._keep_models(span)
+                    self.keep_models(span)
                 journal.finished_at.append(perf_counter())
             states.check(self._state, self._shape)
-            journal.recorded.append(self._recorded)
+            self.keep_last_records()
         except (InputError, RunError, asyncio.CancelledError):
             raise
         except (Exception, SystemExit) as error:
@@ -133,20 +118,61 @@ class Block(Collectives):
         self._judged, self._watched = judged, judged or self._measured
         self._busy = span.busy
 
-    def _keep_models(self, span: Span) -> None:
-        self.journal.models.append(self.x0[:0, :0] if span.lean else self.judged_models())
-        self.journal.recorded.append(dict(self._recorded))
-
     async def _start(self) -> State:
         if self._host:
-            self._host.start()
+            self._host.start(0, self.x0[:1])
         self._set_batch_sizes(await allocate(self._context.algorithm, self))
+        if self._routes.faults.absences:
+            self._sit_out(~self._routes.faults.present(0)[self._rows])
         return await self._context.algorithm.start(self)
+
+    def _sit_out(self, idle: Array) -> None:
+        self._idle = idle if idle.any() else None
+
+    async def _turn_over(self) -> None:
+        """Joiners start from their neighbours' models. If the method says so, all start again."""
+        faults, algorithm = self._routes.faults, self._context.algorithm
+        starting = faults.present(self.round)
+        if algorithm.on_turnover != "restart":
+            starting &= ~faults.present(self.round - 1)
+        elif self._host:
+            self._host.start(self.round, self._host.state.x)
+        if not starting.any():
+            return
+        before, x0 = dict(vars(self._state)), self.x0
+        self.x0 = read_only(await self._with_joiners_welcomed(self._model(self._state.x)))
+        self._sit_out(~starting[self._rows])
+        try:
+            started = await algorithm.start(self)
+        finally:
+            self.x0 = x0
+        states.check(started, self._shape)
+        self._state = states.undo(before, State(**before | vars(started)), ~starting[self._rows])
+        states.freeze(self._state)
+
+    async def _with_joiners_welcomed(self, x: Array) -> Array:
+        """A server's clients download their model anyway."""
+        routes = [] if self._context.has_server else self._routes.welcomes(self.round)
+        codec, has_statistics = self._context.download_codec, self._problem.statistics0.size
+        for level, route in enumerate(routes):
+            values = [x, messages.uncoded(self._statistics())] if has_statistics else [x]
+            sent = messages.compose(MARK, values, self._size, self._dtype, codec, self._codec_draws)
+            signature = welcome_signature(payload_of(sent.layout.signature), level)
+            sent = sent._replace(layout=sent.layout._replace(signature=signature))
+            welcomed = await self._phase_of(signature, self._welcome, sent, route)
+            x = x.copy() if welcomed else x
+            for agent, means in welcomed.items():
+                x[agent - self._first] = means[0]
+                if has_statistics and self._learner:
+                    self._learner.set_statistics(means[1][0], self.ids == agent)
+        return x
 
     async def _step_or_idle(self) -> State:
         """Idle agents go through the phases too, on empty samples, and then undo the step."""
+        if self.round in self._context.turnovers:
+            await self._turn_over()
         idle = self._idle_agents()[self._rows]
-        self._idle = idle if idle.any() else None
+        self._sit_out(idle)
         self._unheard = False
         before, carried = dict(vars(self._state)), self._carried
         state = await self._context.algorithm.step(self, self._state)
@@ -168,12 +194,3 @@ class Block(Collectives):
         else:
             idle = self._routes.paused(self.round)[:-1]
         return idle if self._busy is None else idle | self._busy
-
-    def record(self, **metrics: float | Array) -> None:
-        for name, value in metrics.items():
-            column = np.asarray(value, float).reshape(-1)
-            if len(column) not in (1, self._size):
-                raise ValueError(f"record({name}=...) takes one number per agent")
-            self._recorded[name] = np.broadcast_to(column, self._size).copy()
-            if self._idle is not None:
-                self._recorded[name][self._idle] = np.nan

@@ -18,17 +18,16 @@ from gossipnet.network.frames import ALLREDUCE, AVERAGE, DOWNLOAD, UPLOAD
 from gossipnet.network.routes import in_time, served
 from gossipnet.runtime import messages
 from gossipnet.runtime.messages import Layout, Message
-from gossipnet.runtime.mixing import Blocks, mean_of_rows
+from gossipnet.runtime.mixing import Blocks
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.phases import Phases
 from gossipnet.runtime.ring import Wire
-from gossipnet.runtime.server import HostedServer
+from gossipnet.runtime.server import means_of_uploads
 
 
 class Collectives(Phases):
     def __init__(self, context: RunContext, agents: range) -> None:
         super().__init__(context, agents)
-        self._host: HostedServer | None = None
         self._unheard: Any = False
         self._carried: dict[str, Array] = {}
         """What codecs take from one round to the next, with a row per agent. Never written to."""
@@ -154,9 +153,10 @@ class Collectives(Phases):
             means[position] += residual
         return means[0] if len(means) == 1 else tuple(means)
 
-    def _server_reply(self, parts: Sequence[Blocks], rows: Array) -> Message:
-        """What the server sends back, given the clients' decoded values."""
-        means = [mean_of_rows(blocks, rows) for blocks in parts]
+    def _server_reply(self, parts: Sequence[Blocks], rows: Array, clients: Array) -> Message:
+        """What the server sends back, given the clients' decoded values in these rows."""
+        weights, moment = np.ones(len(rows)), (self.round, self._phase)
+        means = means_of_uploads(self._context.forger, parts, rows, clients, weights, moment)
         return self._from_server(AVERAGE, self._codec, means)
 
     def _from_server(self, kind: int, codec: Codec | None, values: Sequence[Any]) -> Message:

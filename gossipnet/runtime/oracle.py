@@ -16,9 +16,10 @@ from gossipnet.network.codecs import Codec, for_downloads, tensors_within
 from gossipnet.problems import build_learner
 from gossipnet.problems.base import Problem
 from gossipnet.runtime.fields import FieldGuard
+from gossipnet.runtime.forgery import Forger, aggregator_of
 from gossipnet.runtime.spec import Job, Setting
 
-_PURPOSES = ("sample", "own", "common", "codec", "server", "factors")
+_PURPOSES = ("sample", "own", "common", "codec", "server", "factors", "attack")
 
 
 @dataclass(eq=False)
@@ -32,10 +33,10 @@ class RunContext:
     def __post_init__(self) -> None:
         self.algorithm = self.job.build_algorithm()
         self.fields = FieldGuard(self.algorithm)
-        self.has_server = isinstance(self.algorithm, ServerAlgorithm)
-        if self.has_server:  # It weighs its clients itself.
+        self.has_server = self.algorithm.has_server()
+        if isinstance(self.algorithm, ServerAlgorithm):  # It weighs its clients itself.
             self.problem = self.problem.unweighted()
-        faults = self.setting.faults
+        faults = self.setting.faults_of(self.job)
         self.can_idle = faults.can_idle or (self.has_server and faults.can_lose)
         self.read_compute_time = False
         self.lends_arrays = self.job.method in METHODS
@@ -47,6 +48,9 @@ class RunContext:
         self.download_codec = for_downloads(self.codec)
         self.routes = self.setting.routes(self.job)
         self.streams = {p: draws.stream(self.setting.seed, self.job.trial, p) for p in _PURPOSES}
+        self.aggregator = aggregator_of(self.algorithm)
+        self.forger = Forger(faults, self.streams["attack"]) if faults.forges else None
+        self.turnovers = frozenset(faults.turnovers)
         self.layouts: dict[Any, Any] = {}
         self._starts: dict[int, Array] = {}
 

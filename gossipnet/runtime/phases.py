@@ -16,36 +16,24 @@ from gossipnet.network.meter import PhaseTiming
 from gossipnet.network.routes import Mixing
 from gossipnet.network.sizing import models_in
 from gossipnet.runtime import messages
+from gossipnet.runtime.hearing import Heard, Hearing
+from gossipnet.runtime.keeper import Keeper
 from gossipnet.runtime.messages import Layout, Message
 from gossipnet.runtime.mixing import combiner
-from gossipnet.runtime.oracle import Oracle, RunContext
+from gossipnet.runtime.oracle import RunContext
 
 Letters = dict[int, Array]
 """Decoded rows, by the agent at the other end."""
 
 
-class Journal:
-    """What a block did in one span."""
-
-    def __init__(self) -> None:
-        self.signatures: list[int] = []
-        self.samples: list[Any] = []
-        self.seconds: list[Any] = []
-        self.skipped: dict[int, list[int]] = {}
-        """By phase, the neighbours that an exchange left out."""
-        self.models: list[Array] = []
-        self.recorded: list[dict[str, Array]] = []
-        self.finished_at: list[float] = []
-
-
-class Phases(Oracle, ABC):
+class Phases(Keeper, ABC):
     def __init__(self, context: RunContext, agents: range) -> None:
         super().__init__(context, agents)
-        self.journal = Journal()
         self._routes, self._codec = context.routes, context.codec
         self._other_arrays = context.algorithm.other_arrays
         self._combine = combiner(self._dtype.name)
         self._plain_layouts = context.layouts.setdefault(self._size, {})
+        self._hearing = Hearing(context, agents)
         self._measured = context.setting.network.measured_compute
         self._late: Array | None = None
         self._busy: Array | None = None
@@ -56,6 +44,10 @@ class Phases(Oracle, ABC):
     async def _gossip(
         self, layout: Layout, values: Sequence[Array], encoded: Sequence[Array]
     ) -> list[Array]: ...
+
+    @abstractmethod
+    async def _hear(self, layout: Layout, values: Sequence[Array], encoded: Sequence[Any]) -> Heard:
+        """Like `_gossip`, but nothing is combined."""
 
     @abstractmethod
     async def _exchange(self, message: Message, to: list[int], heard: list[int]) -> Letters:
@@ -135,13 +127,24 @@ class Phases(Oracle, ABC):
             mixed = await self._gossip(layout, values, values)
         else:
             layout, decoded, encoded, residuals = self._compose(GOSSIP, values, self._size)
-            if shapes and self._codec is None and self._other_arrays is None:
-                self._plain_layouts[shapes] = layout
             signature = self._signature(layout)
-            mixed = await self._phase_of(signature, self._gossip, layout, decoded, encoded)
+            if self._hearing.is_plain:
+                if shapes and self._codec is None and self._other_arrays is None:
+                    self._plain_layouts[shapes] = layout
+                mixed = await self._phase_of(signature, self._gossip, layout, decoded, encoded)
+            else:
+                heard = await self._phase_of(signature, self._hear, layout, decoded, encoded)
+                mixed = self._hearing.mixed(heard, layout, (self.round, self._phase))
             for position, residual in residuals:
                 mixed[position] += residual
         return mixed[0] if len(mixed) == 1 else tuple(mixed)
+
+    async def gather(self, value: Array | Compressed) -> tuple[Array, Array]:
+        self._own_links("senders")
+        layout, decoded, encoded, _ = self._compose(GOSSIP, [value], 1)
+        heard = await self._phase_of(self._signature(layout), self._hear, layout, decoded, encoded)
+        _, values, _, arrived = self._hearing.apart(heard, 0, 0, (self.round, self._phase))
+        return values, arrived
 
     async def exchange(self, outgoing: Array, to: Any = None) -> Array:
         neighbors = self.neighbors
@@ -161,7 +164,13 @@ class Phases(Oracle, ABC):
             letters = await self._exchange(message, chosen, heard[heard != self._first].tolist())
             incoming = np.zeros((len(neighbors), message.layout.parts[0].width), self._dtype)
             if letters:
-                incoming[np.searchsorted(neighbors, list(letters))] = list(letters.values())
+                senders, rows = np.array(list(letters)), np.array(list(letters.values()))
+                places = np.searchsorted(neighbors, senders)
+                if forger := self._context.forger:
+                    own = message.values[0].mean(0) if chosen else None
+                    weights, moment = self.weights[places], (self.round, self._phase)
+                    rows = forger.forged(self._first, own, senders, rows, weights, moment)
+                incoming[places] = rows
             return incoming
 
         return await self._phase_of(self._signature(message.layout), travel)
@@ -221,7 +230,7 @@ class Phases(Oracle, ABC):
 
     def _own_links(self, column: str) -> Array:
         if self._size > 1:
-            raise ValueError("neighbors, weights and exchange() need rowwise = False")
+            raise ValueError("neighbors, weights, gather() and exchange() need rowwise = False")
         graph = self._routes.gossip(self.round).graph
         row = slice(graph.starts[self._first], graph.starts[self._first + 1])
         return getattr(graph, column)[row][graph.is_link[row]]

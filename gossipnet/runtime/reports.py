@@ -9,7 +9,7 @@ import numpy as np
 from gossipnet.agent import Array
 from gossipnet.errors import RunError, warning_texts
 from gossipnet.network import frames
-from gossipnet.runtime.block import Block
+from gossipnet.runtime.keeper import Keeper
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.spec import Report, Span
 
@@ -36,11 +36,11 @@ def longest_agreeing(
     return leader, longest
 
 
-def phases_of(blocks: Sequence[Block], first_round: int) -> tuple[int, list[int]]:
+def phases_of(blocks: Sequence[Keeper], first_round: int) -> tuple[int, list[int]]:
     return longest_agreeing([(b.agents.start, b.journal.signatures) for b in blocks], first_round)
 
 
-def _per_agent(blocks: Sequence[Block], column: str, phases: slice, dtype: Any) -> Array:
+def _per_agent(blocks: Sequence[Keeper], column: str, phases: slice, dtype: Any) -> Array:
     """A journal column as (phases, agents). An entry is a number or has one per agent."""
     first = blocks[0].agents.start
     count = len(getattr(blocks[0].journal, column)[phases])
@@ -56,7 +56,7 @@ def _per_agent(blocks: Sequence[Block], column: str, phases: slice, dtype: Any) 
     return np.ascontiguousarray(table.T)
 
 
-def work_of(blocks: Sequence[Block], phases: slice) -> Work:
+def work_of(blocks: Sequence[Keeper], phases: slice) -> Work:
     seconds = _per_agent(blocks, "seconds", phases, float) if blocks[0].journal.seconds else None
     first = phases.indices(len(blocks[0].journal.signatures))[0]
     skipped = [
@@ -76,7 +76,7 @@ def joined_work(parts: Sequence[Work]) -> Work:
 
 
 def report(
-    context: RunContext, blocks: Sequence[Block], span: Span, began: float, caught: list[Any]
+    context: RunContext, blocks: Sequence[Keeper], span: Span, began: float, caught: list[Any]
 ) -> Report:
     context.fields.check(span.last)
     _, signatures = phases_of(blocks, span.first)
@@ -94,7 +94,7 @@ def report(
     )
 
 
-def _models(blocks: Sequence[Block], statistics: int) -> Array:
+def _models(blocks: Sequence[Keeper], statistics: int) -> Array:
     x0, evaluations = blocks[0].x0, len(blocks[0].journal.models)
     sizes = [len(block.journal.models[0]) if evaluations else 0 for block in blocks]
     width = x0.shape[1] + statistics
@@ -105,7 +105,7 @@ def _models(blocks: Sequence[Block], statistics: int) -> Array:
     return models
 
 
-def _recorded(blocks: Sequence[Block]) -> dict[str, Array]:
+def _recorded(blocks: Sequence[Keeper]) -> dict[str, Array]:
     first = blocks[0].agents.start
     shape = (len(blocks[0].journal.recorded), blocks[-1].agents.stop - first)
     recorded: dict[str, Array] = {}

@@ -1,14 +1,17 @@
 """What a runtime is asked to do, and what it answers. All of it is plain data."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 from gossipnet import plugins, problems
 from gossipnet.agent import Algorithm, Array
 from gossipnet.algorithms import METHODS
-from gossipnet.errors import InputError, RunError
+from gossipnet.choices import find_class
+from gossipnet.errors import RunError
 from gossipnet.network.codecs import CODECS, Codec
+from gossipnet.network.events.clock import EventClock, Habits, Rounds
+from gossipnet.network.events.post import Post
 from gossipnet.network.faults import Faults
 from gossipnet.network.meter import Meter, PhaseTiming
 from gossipnet.network.routes import Routes
@@ -44,11 +47,26 @@ class Setting:
         return self.network.seed
 
     def routes(self, job: "Job") -> Routes:
-        return Routes(self.topology, self.faults, self.seed, job.trial, job.in_pairs)
+        return Routes(self.topology, self.faults_of(job), self.seed, job.trial, job.in_pairs)
+
+    def faults_of(self, job: "Job") -> Faults:
+        """Asynchronous agents wait for no phase, and so have no deadline."""
+        return replace(self.faults, deadline=None) if job.asynchronous else self.faults
 
     def meter(self, job: "Job", saved: Any = None) -> Meter:
         sizing = Sizing(*job.sizing) if job.sizing else None
         return Meter.restore(self.network, self.routes(job), job.trial, saved, sizing)
+
+    def event_clock(self, job: "Job", model_bytes: int, saved: Any = None) -> EventClock:
+        method: Any = job.build_algorithm()
+        restarts, has_server = method.on_turnover == "restart", method.has_server()
+        habits = Habits(has_server, restarts, method.hears_of_losses(), model_bytes)
+        sizing = Sizing(*job.sizing) if job.sizing else None
+        post = Post(self.network, self.routes(job), job.trial, sizing, has_server)
+        clock = EventClock(self.network, post, job.trial, habits)
+        if saved:
+            clock.load(saved)
+        return clock
 
     def to_plain(self, agents: range | None = None) -> Plain:
         """With `agents`, only their shards are included."""
@@ -67,15 +85,6 @@ class Setting:
         )
 
 
-def find_class(reference: str, base: Any, kind: str, built_in: dict[str, Any]) -> Any:
-    found = plugins.resolve(reference, kind, built_in)
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{plugins.name_of(found)} is not a gossipnet.{base.__name__} class")
-    if missing := ", ".join(sorted(found.__abstractmethods__)):  # type: ignore[attr-defined]
-        raise InputError(f"{found.__name__} does not define {missing}")
-    return found
-
-
 class Job(NamedTuple):
     """One trial of one algorithm."""
 
@@ -88,6 +97,7 @@ class Job(NamedTuple):
     """The fields of a `Sizing`, under network.parameters."""
     in_pairs: bool = False
     """See `Algorithm.in_random_pairs`."""
+    asynchronous: bool = False
 
     def build_algorithm(self) -> Algorithm:
         method = find_class(self.method, Algorithm, "algorithm", METHODS)
@@ -167,6 +177,9 @@ class Engine(Protocol):
 
     def advance(self, span: Span, judge: Judge | None) -> Report:
         """Play a span. With a `judge`, every phase is put to it before its messages are sent."""
+
+    def react(self, span: Span, clock: EventClock) -> tuple[Report, Rounds]:
+        """Play a span of an asynchronous run, which moves the clock on."""
 
     def fetch(self, agent: int, what: Fetched) -> Any:
         """One agent's `judged_models` or `snapshot`, as the last span left it."""

@@ -15,14 +15,18 @@ from gossipnet import recycling
 from gossipnet.agent import Array
 from gossipnet.errors import RunError, noting_warnings
 from gossipnet.network.codecs import Codec
+from gossipnet.network.events.clock import EventClock, Rounds
 from gossipnet.network.meter import PhaseTiming
-from gossipnet.network.routes import Mixing, served
+from gossipnet.network.routes import Mixing, Route, served
 from gossipnet.network.trace import Trace
 from gossipnet.problems import build_problem
 from gossipnet.runtime import reports, snapshots
 from gossipnet.runtime.block import Block, collector_paused
+from gossipnet.runtime.events.desk import Desk
+from gossipnet.runtime.hearing import Heard
+from gossipnet.runtime.keeper import Keeper
 from gossipnet.runtime.messages import Layout, Message
-from gossipnet.runtime.mixing import addresses_of, combine_apart
+from gossipnet.runtime.mixing import addresses_of, combine_apart, mean_of_rows
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.phases import Letters
 from gossipnet.runtime.ring import Wire, mean_in_order, sum_along
@@ -111,6 +115,28 @@ class VectorBlock(Block):
             combine_apart(starts, own, mixing.weights(part.rule), out)
         return mixed
 
+    async def _hear(self, layout: Layout, values: Sequence[Array], encoded: Sequence[Any]) -> Heard:
+        def join(sent: list[Sequence[Array]]) -> tuple[Mixing, list[Array]]:
+            tables = [np.concatenate(part) for part in zip(*sent, strict=True)]
+            return self._fixed or self._mixing(), tables
+
+        mixing, tables = await self._meet(values, join)
+        first, stop = mixing.graph.starts[[self._first, self._first + self._size]]
+        return Heard(mixing, tables, mixing.graph.senders[first:stop])
+
+    async def _welcome(self, message: Message, route: Route) -> dict[int, list[Array]]:
+        def means(sent: list[Sequence[Array]]) -> dict[int, list[Array]]:
+            parts = list(zip(*sent, strict=True))
+            return {
+                joiner: [
+                    mean_of_rows(part, route.senders[route.receivers == joiner]) for part in parts
+                ]
+                for joiner in np.unique(route.receivers).tolist()
+            }
+
+        welcomed = await self._meet(message.values, means)
+        return {agent: own for agent, own in welcomed.items() if agent in self.agents}
+
     async def _exchange(self, message: Message, to: list[int], heard: list[int]) -> Letters:
         sent = await self._meet(dict(zip(to, message.values[0].copy(), strict=True)), list)
         return {
@@ -130,7 +156,7 @@ class VectorBlock(Block):
     async def _average(self, message: Message) -> Sequence[Array]:
         def serve(sent: list[Sequence[Array]]) -> Sequence[Array]:
             counted, _ = served(self._routes.star(self.round), self._late)
-            return self._server_reply(list(zip(*sent, strict=True)), counted).values
+            return self._server_reply(list(zip(*sent, strict=True)), counted, counted).values
 
         return await self._meet(message.values, serve)
 
@@ -141,7 +167,8 @@ class VectorBlock(Block):
         def receive(sent: list[Sequence[Array]]) -> None:
             assert self._host is not None
             clients = self._counted_clients()
-            self._host.receive(self.round, list(zip(*sent, strict=True)), clients, clients)
+            parts = list(zip(*sent, strict=True))
+            self._host.receive((self.round, self._phase), parts, clients, clients)
 
         await self._meet_at_server(message.values, receive)
 
@@ -176,6 +203,7 @@ class VectorEngine:
         self._pool = ThreadPoolExecutor(max(threads - 1, 1))
         self._setting: Setting | None = None
         self._blocks: list[VectorBlock] = []
+        self._desk: Desk | None = None
         self._tables: dict[tuple[int, int], list[Array]] = {}
         self._round_times: dict[int, list[float]] = {}
         self.judge: Judge | None = None
@@ -183,9 +211,13 @@ class VectorEngine:
     def open(self, setting: Setting, job: Job, snapshot: Snapshot | None) -> None:
         if setting is not self._setting:
             self._setting, self._problem = setting, build_problem(setting.problem)
-        self._blocks = []
+        self._blocks, self._desk = [], None
         context, count = RunContext(setting, self._problem, job), setting.n
         self._context = context
+        if job.asynchronous:
+            alone = snapshots.regroup(snapshot, reports.split(count, count))
+            self._desk = Desk(context, range(count), alone)
+            return
         if context.algorithm.is_rowwise() and not _needs_single_agents(context, snapshot):
             size = self._block_size or max(1, BLOCK_BYTES // self._problem.x0.nbytes)
             if setting.problem["kind"] == "neural" and not self._problem.is_large:
@@ -244,6 +276,20 @@ class VectorEngine:
             self._regroup_if_needed()
         return report
 
+    def react(self, span: Span, clock: EventClock) -> tuple[Report, Rounds]:
+        assert self._desk is not None
+        desk = self._desk
+        desk.begin(span)
+        with (
+            self._problem.working(),
+            collector_paused(len(desk.nodes)),
+            np.errstate(all="ignore"),
+            noting_warnings() as warnings,
+        ):
+            for order in clock.orders(span.first, span.last, span.evaluated):
+                clock.absorb(order, desk.handle(order))
+        return desk.report(warnings), clock.rounds
+
     def _regroup_if_needed(self) -> None:
         setting = self._context.setting
         if len(self._blocks) < setting.n and self._context.can_idle:
@@ -252,8 +298,8 @@ class VectorEngine:
                 self.open(setting, self._context.job, snapshot)
 
     def fetch(self, agent: int, what: Fetched) -> Any:
-        place = bisect.bisect(self._blocks, agent, key=lambda block: block.agents.start)
-        block = self._blocks[place - 1]
+        blocks: Sequence[Keeper] = self._desk.nodes if self._desk else self._blocks
+        block = blocks[bisect.bisect(blocks, agent, key=lambda block: block.agents.start) - 1]
         row = agent - block.agents.start
         if what == "snapshot":
             return snapshots.cut(block.snapshot(), row, row + 1)
@@ -289,7 +335,7 @@ class VectorEngine:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
-        self._blocks = []
+        self._blocks, self._desk = [], None
 
 
 def _needs_single_agents(context: RunContext, snapshot: Snapshot | None) -> bool:

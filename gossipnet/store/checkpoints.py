@@ -1,8 +1,9 @@
 """What a checkpoint holds for its reader, and checkpoints on their way to the disk."""
 
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -40,14 +41,14 @@ def models_of(checkpoint: Checkpoint) -> dict[str, Array]:
     state = state_of(checkpoint)
     x = np.broadcast_to(state.get("server.x", state["x"]), state["x"].shape).copy()
     with np.errstate(all="ignore"):
-        models = {"mean": x.mean(0), "x": x}
+        models = {"mean": np.delete(x, checkpoint.left_out, 0).mean(0), "x": x}
     return models | {name: state[name] for name in checkpoint.outputs if name in state}
 
 
 def write_models(path: Path, checkpoint: Checkpoint, durable: bool) -> None:
     with packing.replacing(path, durable) as file:
         if isinstance(checkpoint.snapshot, StateFile):
-            checkpoint.snapshot.write_models(file, checkpoint.outputs)
+            checkpoint.snapshot.write_models(file, checkpoint.outputs, checkpoint.left_out)
         else:
             np.savez(file, **models_of(checkpoint))  # type: ignore[arg-type]
 
@@ -55,15 +56,14 @@ def write_models(path: Path, checkpoint: Checkpoint, durable: bool) -> None:
 def mean_model(checkpoint: Checkpoint) -> Array:
     """The x that the run is judged by, followed by any statistics."""
 
-    def rows() -> Iterator[Array]:
-        for block in checkpoint.snapshot:
-            holder = block.get("server") or block
-            x = holder["state"]["x"]
-            yield from np.hstack([x, holder.get("statistics", x[:, :0])])
-            if holder is not block:
-                return
+    def rows(holder: Any) -> Array:
+        x = holder["state"]["x"]
+        return np.hstack([x, holder.get("statistics", x[:, :0])])
 
-    return mean_of(rows())
+    if server := next(iter(checkpoint.snapshot)).get("server"):
+        return rows(server)[0]
+    every = itertools.chain.from_iterable(map(rows, checkpoint.snapshot))
+    return mean_of(every, checkpoint.left_out)
 
 
 def read_checkpoint(folder: Path, run: str) -> Checkpoint:

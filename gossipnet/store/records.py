@@ -54,7 +54,8 @@ class RunRecord(Record):
     mixing_rate: float = 1.0
     sizing: list[Any] | None = None
     in_pairs: bool = False
-    """For these two, see `Job`."""
+    asynchronous: bool = False
+    """For these three, see `Job`."""
     other_arrays: OtherArrays = None
     read_compute_time: bool | None = False
     """None if that was not recorded."""
@@ -91,6 +92,11 @@ class PointRecord(Record):
         """Those that another network could spend sooner, by their column."""
         given = {"emulated_s": self.time_budget, "wire_bytes": self.scenario["stop"]["bytes"]}
         return {column: limit for column, limit in given.items() if limit}
+
+    @property
+    def turnovers(self) -> list[int]:
+        faults = self.scenario["faults"]
+        return [change["round"] for key in ("leave", "join") for change in faults.get(key, [])]
 
     @property
     def has_prices(self) -> bool:
@@ -161,6 +167,8 @@ class Checkpoint(Record):
     stop: StopMemory | None = None
     outputs: list[str] = []
     """The arrays of the state that go into the model file beside x."""
+    left_out: list[int] = []
+    """The agents that are absent or Byzantine, and so no part of the mean model."""
     wall: float = 0.0
     read_compute_time: bool | None = False
     rows_bytes: int = 0

@@ -29,7 +29,7 @@ class StateFile:
     def __iter__(self) -> Iterator[Any]:
         return map(packing.loads, files.read_frames(self.path, self.nbytes))
 
-    def write_models(self, file: IO[bytes], outputs: list[str]) -> None:
+    def write_models(self, file: IO[bytes], outputs: list[str], left_out: list[int]) -> None:
         """What numpy's savez would write of `models_of`."""
         first = next(iter(self))
         server = first.get("server")
@@ -60,7 +60,7 @@ class StateFile:
                         yield row
 
             for name in kinds:
-                mean = mean_of(written(name))
+                mean = mean_of(written(name), left_out)
                 if name == "x":
                     with archive.open("mean.npy", "w", force_zip64=True) as entry:
                         np.lib.format.write_array(entry, mean)

@@ -8,10 +8,13 @@ import numpy as np
 from gossipnet import plugins
 from gossipnet.agent import Algorithm, Condition
 from gossipnet.algorithms import METHODS, find_method
+from gossipnet.asynchronous import AsyncAlgorithm
 from gossipnet.network.codecs import CODECS
 from gossipnet.network.table import PROFILES
 from gossipnet.problems import LOSS_CLASSES
 from gossipnet.problems.table import LINEAR_TASKS, ZERO_CHAINS
+from gossipnet.robust.aggregators import AGGREGATORS
+from gossipnet.robust.attacks import ATTACKS
 from gossipnet.study.dry_run import dry_run
 from gossipnet.study.plan import make_plan
 from gossipnet.study.scenario import Scenario, bundled_scenarios
@@ -24,6 +27,8 @@ _COLUMNS = ("Method", "Paper", "Parameters", "Vectors, phases a round", "Tolerat
 
 def _traffic(name: str, suffix: str, **fields: Any) -> str:
     """Vectors to each neighbour and phases, per round, as metered on a path of three agents."""
+    if issubclass(find_method(name), AsyncAlgorithm):
+        return "asynchronous"
     known = find_method(name).model_fields
     wanted = {"step_size": 0.01, "codec": "none", "optimizer": "none"} | fields
     entry = {"name": name} | {key: value for key, value in wanted.items() if key in known}
@@ -65,6 +70,8 @@ def _method_rows() -> Iterator[tuple[str, ...]]:
             tolerated.append("doubly stochastic digraphs")
         extras = ["schedule"] if "schedule" in fields else []
         needs = "; needs a tree" * method.needs_tree + "; no faults" * method.needs_everyone
+        if method.on_turnover and not method.needs_everyone:
+            tolerated.append(f"leaving and joining ({method.on_turnover}s)")
         yield (
             name,
             method.paper,
@@ -94,6 +101,8 @@ def everything() -> Iterator[tuple[str, dict[str, Any]]]:
         "installed methods": list(plugins.entry_points("algorithm")),
         "codecs": [*CODECS, *plugins.entry_points("codec")],
         "losses": [*LINEAR_TASKS, *ZERO_CHAINS, *LOSS_CLASSES, *plugins.entry_points("loss")],
+        "aggregators": [*AGGREGATORS, *plugins.entry_points("aggregator")],
+        "attacks": [*ATTACKS, *plugins.entry_points("attack")],
         "graphs": list(GENERATORS),
         "network profiles": list(PROFILES),
         "scenarios": list(bundled_scenarios()),

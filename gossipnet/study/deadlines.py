@@ -8,8 +8,7 @@ from gossipnet.network.frames import END
 from gossipnet.network.meter import Columns, PhaseTiming
 from gossipnet.network.trace import Trace
 from gossipnet.runtime.spec import Judge
-
-_MOST_NAMED = 8
+from gossipnet.study.cohorts import named
 
 
 class PhaseTally:
@@ -47,8 +46,7 @@ def cut_off_note(links: Columns, n: int) -> str:
     outside = np.flatnonzero(groups[:n] != np.bincount(groups).argmax())
     if not len(outside):
         return ""
-    names = ", ".join(map(str, outside[:_MOST_NAMED])) + (", ..." * (len(outside) > _MOST_NAMED))
     return (
-        f"the deadline cut off agent{'s' * (len(outside) > 1)} {names} in every round, "
+        f"the deadline cut off {named(outside)} in every round, "
         "so the others learned nothing of that data"
     )

@@ -15,6 +15,7 @@ from gossipnet.runtime.vector import VectorEngine
 from gossipnet.study.deadlines import PhaseTally
 
 _MOST_VALUES = 5e6
+_MOST_UPDATES = 2e4
 
 
 class DryRun(NamedTuple):
@@ -28,7 +29,7 @@ class DryRun(NamedTuple):
     """Of each agent."""
     phases: float
     payload_bytes: float
-    """Per round, and to one neighbour or to the server."""
+    """Per round, and to one neighbour or to the server. An asynchronous method has no phases."""
     all_reduces: bool
     batch_sizes: Array
     starved_phase: int | None
@@ -61,6 +62,8 @@ def dry_run(
     }
     engine = VectorEngine()
     engine.open(dataclasses.replace(setting, problem=spec), job, None)
+    if job.asynchronous:
+        return _by_events(engine, setting, problem, job, rounds)
     meter = setting.meter(job)
     tally = PhaseTally(meter.copy().judge)
     judge = tally if setting.faults.deadline else None
@@ -82,3 +85,15 @@ def dry_run(
         at_once = alone.link_totals()
     computing = meter.time_split()["compute_s"]
     return DryRun(costs, links, at_once, computing, *traffic, sizes, tally.starved())
+
+
+def _by_events(
+    engine: VectorEngine, setting: Setting, problem: Problem, job: Job, rounds: int
+) -> DryRun:
+    clock = setting.event_clock(job, problem.x0.nbytes)
+    rounds = int(np.clip(_MOST_UPDATES / setting.n, min(rounds, 2), rounds))
+    report, played = engine.react(Span(0, rounds, snapshot=True), clock)
+    engine.close()
+    sizes = np.concatenate([node["batch_sizes"] for node in report.snapshot])
+    links, computing = clock.link_totals(), clock.agent_totals()["compute_s"]
+    return DryRun(played.costs, links, links, computing, 0, 0, False, sizes, None)

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gossipnet import verdict
+from gossipnet import problems, verdict
 from gossipnet.agent import Algorithm, Array
 from gossipnet.errors import RunError
 from gossipnet.kernels import cached_njit
 from gossipnet.network.meter import Columns
-from gossipnet.problems.base import Problem
+from gossipnet.problems.base import Plain, Problem
 from gossipnet.problems.linear import LinearProblem
 from gossipnet.problems.spread import distance_sq
+from gossipnet.study.cohorts import Cohort
+from gossipnet.study.lean import EachAgent
 
 BASIC_ERRORS = ("loss", "grad_norm_sq", "consensus_error")
 _CACHED_MODEL_BYTES = 2**18
@@ -34,13 +36,18 @@ class Evaluation(NamedTuple):
     """Whether the agents' models are scored on the data too, and not only their mean."""
     pace: Sequence[float] | None = None
     """If given, only so many standard rounds are evaluated: per round, and as the rounds double."""
+    cohorts: Sequence[Any] = ()
+    """The fields of each `Cohort`, if not all agents count in every round."""
 
     def rounds(self, first: int, last: int) -> list[int]:
         """The regular evaluations among these rounds."""
         if self.every is not None:
-            return list(range(first + -first % self.every, last + 1, self.every))
-        standard = _affordable(*self.pace) if self.pace else verdict.standard_rounds()
-        return standard[(standard >= first) & (standard <= last)].tolist()
+            regular = list(range(first + -first % self.every, last + 1, self.every))
+        else:
+            standard = _affordable(*self.pace) if self.pace else verdict.standard_rounds()
+            regular = standard[(standard >= first) & (standard <= last)].tolist()
+        turnovers = [round for round, *_ in self.cohorts if first <= round <= last]
+        return sorted({*regular, *turnovers}) if turnovers else regular
 
     def split(self, metrics: Columns) -> tuple[Columns, Columns]:
         """The regular rows, and the last one if it is there only because the run ends."""
@@ -68,18 +75,42 @@ def _affordable(per_round: float, per_doubling: float) -> Array:
     return standard[np.diff(earned, prepend=-1) > 0]
 
 
-def metric_rows(
-    problem: Problem,
-    models: Any,
-    evaluation: Evaluation,
-    spent: Columns,
-    recorded: Columns,
-    threads: int,
-) -> Columns:
+class Evaluator:
+    """A run's errors, of the agents that count."""
+
+    def __init__(
+        self, spec: Plain, problem: Problem, evaluation: Evaluation, has_server: bool, threads: int
+    ) -> None:
+        self._spec, self._problem, self._evaluation = spec, problem, evaluation
+        self._has_server, self._threads = has_server, threads
+        self._cohorts = [Cohort(*fields) for fields in evaluation.cohorts]
+        self._problem_of = functools.lru_cache(1)(self._build)
+
+    def _build(self, place: int) -> Problem:
+        return problems.build_problem(problems.among(self._spec, self._cohorts[place].agents))
+
+    def errors(self, rounds: Array, models: Array | EachAgent) -> Columns:
+        if not self._cohorts:
+            listed = [models] if isinstance(models, EachAgent) else models
+            return evaluate(self._problem, listed, self._evaluation, self._threads)
+        firsts = [cohort.first_round for cohort in self._cohorts]
+        places, parts = np.searchsorted(firsts, rounds, "right") - 1, []
+        for place in np.unique(places).tolist():
+            _, agents, optimum, least_loss = self._cohorts[place]
+            holders = np.zeros(1, int) if self._has_server else agents
+            if isinstance(models, EachAgent):
+                own: Any = [models.only(holders.tolist())]
+            else:
+                own = np.ascontiguousarray(models[places == place][:, holders])
+            evaluation = self._evaluation._replace(optimum=optimum, least_loss=least_loss)
+            parts.append(evaluate(self._problem_of(place), own, evaluation, self._threads))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def metric_rows(errors: Columns, spent: Columns, recorded: Columns) -> Columns:
     """Rows of metrics.csv, with its columns in their order. Wall time is still to be set."""
-    errors = evaluate(problem, models, evaluation, threads)
     rows = {"round": spent["round"]} | {key: errors.pop(key) for key in BASIC_ERRORS}
-    rows |= spent | {"wall_s": np.zeros(len(models))} | errors
+    rows |= spent | {"wall_s": np.zeros(len(spent["round"]))} | errors
     for name, values in recorded.items():
         if name in rows or name in ("algorithm", "trial", "run"):
             raise RunError(f"record({name}=...): metrics.csv already has a column {name}")
@@ -109,7 +140,8 @@ def _spread(models: Array, optimum: Array, means: Array, errors: Array) -> None:
 
 def evaluate(problem: Problem, models: Any, evaluation: Evaluation, threads: int = 1) -> Columns:
     """A value per column for each (n, d) slice of `models`."""
-    _, optimum, least_loss, own_models, _ = evaluation
+    optimum, least_loss = evaluation.optimum, evaluation.least_loss
+    own_models = evaluation.own_models
     if scorer := getattr(problem, "scorer", None):
         rows = [scorer.evaluate(agents, own_models, threads) for agents in models]
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}

@@ -100,7 +100,10 @@ def _algorithm(point: Point, variant: Variant) -> dict[str, Any]:
     facts["estimated from"] = (
         tried + ", which sent nothing: later messages are not counted" * silent
     )
-    facts["phases a round"] = dry.phases
+    if variant.job.asynchronous:
+        facts["a round"] = f"{point.world.setting.n:,} updates, whoever makes them"
+    else:
+        facts["phases a round"] = dry.phases
     for column, name in SHORT_NAMES.items():
         if column == "round" or column not in dry.costs:
             continue

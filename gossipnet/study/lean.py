@@ -1,6 +1,6 @@
 """For runs whose agents are too large to copy together: their states, one agent at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gossipnet.runtime.spec import Engine, Fetched, Snapshot
@@ -12,11 +12,14 @@ Spill = Callable[[int, Snapshot], Snapshot]
 class EachAgent:
     """Every pass asks the engine again, so it holds only until the next span."""
 
-    def __init__(self, engine: Engine, n: int, what: Fetched) -> None:
-        self._engine, self._n, self._what = engine, n, what
+    def __init__(self, engine: Engine, agents: Sequence[int], what: Fetched) -> None:
+        self._engine, self._agents, self._what = engine, agents, what
+
+    def only(self, agents: Sequence[int]) -> "EachAgent":
+        return EachAgent(self._engine, agents, self._what)
 
     def __iter__(self) -> Iterator[Any]:
-        for agent in range(self._n):
+        for agent in self._agents:
             if self._what == "snapshot":
                 yield self._engine.fetch(agent, self._what)
             else:

@@ -1,16 +1,27 @@
 """Checks that an algorithm suits its graph, faults and codec, and keeps its `rowwise` claim."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from gossipnet.agent import Algorithm, Condition, GraphFacts, Sample, ServerAlgorithm, Shapes
+from gossipnet.agent import (
+    Algorithm,
+    Condition,
+    GraphFacts,
+    RobustAlgorithm,
+    Sample,
+    ServerAlgorithm,
+    Shapes,
+)
 from gossipnet.algorithms import METHODS, find_method
+from gossipnet.asynchronous import AsyncAlgorithm
 from gossipnet.errors import InputError
 from gossipnet.network.codecs import Codec, PowerSGD
 from gossipnet.plugins import blame
 from gossipnet.problems import build_learner
 from gossipnet.problems.base import Problem
+from gossipnet.runtime.forgery import aggregator_of
 from gossipnet.runtime.spec import Job, Setting, Span
 from gossipnet.runtime.vector import VectorEngine
 
@@ -20,8 +31,10 @@ _TRIAL_ROUNDS = 3
 
 def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]:
     """Why the method's results could not be trusted here; empty if they can."""
-    topology, demands = setting.topology, setting.faults.conditions()
-    balanced = topology.doubly_stochastic and not demands
+    is_asynchronous = isinstance(method, AsyncAlgorithm)
+    faults = replace(setting.faults, deadline=None) if is_asynchronous else setting.faults
+    topology, demands = setting.topology, faults.conditions()
+    balanced = topology.doubly_stochastic and not demands and not setting.faults.absences
     if topology.directed and not (balanced and method.balanced_digraphs):
         demands[Condition.DIRECTED] = "the graph is directed"
     if topology.changing:
@@ -39,14 +52,44 @@ def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]
         for condition, cause in demands.items()
         if condition not in tolerated
     ]
+    if is_asynchronous and topology.changing and not method.has_server():
+        reasons.append("is asynchronous, and so needs a graph that is the same in every round")
     if method.needs_tree and not topology.is_tree:
         reasons.append("needs a fixed tree, such as the graphs path, star and tree")
-    if method.needs_everyone and setting.faults.conditions():
+    if method.needs_everyone and setting.faults.spoil_allreduce:
         reasons.append(NEEDS_EVERYONE)
+    elif setting.faults.absences and method.on_turnover is None:
+        reasons.append("does not say how it goes on when agents leave or join (`on_turnover`)")
+    reasons += _too_few_neighbors(method, setting)
     facts = topology.lam, topology.smallest_eigenvalue, topology.directed
     if not reasons:
         reasons += filter(None, [method.objection(GraphFacts(*facts, setting.faults.longest_gap))])
     return reasons
+
+
+def _too_few_neighbors(method: Algorithm, setting: Setting) -> list[str]:
+    if (aggregator := aggregator_of(method)) is None:
+        return []
+    topology, faults = setting.topology, setting.faults
+    for round in (1, *faults.turnovers):
+        graphs = topology.period or [topology.graph(round)]
+        present = faults.present(round)
+        heard = [np.add.reduceat(present[g.senders] & g.is_link, g.starts[:-1]) for g in graphs]
+        degrees = np.where(faults.judged(round), np.max(heard, 0), np.inf)
+        if degrees.min() < (needed := aggregator.fewest_neighbors()) and setting.n > 1:
+            return [
+                f"has an aggregator that takes nothing from fewer than {needed} neighbours, "
+                f"and agent {degrees.argmin()} has {degrees.min():.0f} in round {round}"
+            ]
+    return []
+
+
+def takes_no_aggregator() -> str:
+    takers = [name for name in METHODS if issubclass(find_method(name), RobustAlgorithm)]
+    return (
+        "it does more than mix its models, and takes no aggregator. These do: "
+        f"{', '.join(takers)}, and your own subclasses of gossipnet.RobustAlgorithm"
+    )
 
 
 def takes_no_optimizer() -> str:
@@ -76,6 +119,17 @@ def check_learner(job: Job, setting: Setting, problem: Problem) -> None:
         raise
     except Exception as error:
         raise InputError(f"optimizer: {blame(error)}") from None
+
+
+def check_compute_times(setting: Setting) -> None:
+    """They decide the order of an asynchronous run's events."""
+    if setting.network.measured_compute:
+        raise InputError('is asynchronous, and so needs compute times, not compute = "measured"')
+    if not (seconds := setting.network.agents["compute"][:-1]).all():
+        raise InputError(
+            f"is asynchronous, so agent {seconds.argmin()} would make all updates at once; "
+            "network.compute must be above 0"
+        )
 
 
 def check_shapes(codec: Codec | None, shapes: Shapes) -> None:

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from gossipnet import limits, plugins
-from gossipnet.agent import Algorithm, ServerAlgorithm
+from gossipnet import choices, limits, plugins
+from gossipnet.agent import Algorithm, RobustAlgorithm
 from gossipnet.algorithms import METHODS, theory
 from gossipnet.algorithms.allocation import needs_probe
+from gossipnet.asynchronous import AsyncAlgorithm
 from gossipnet.errors import InputError, RunError, unknown
 from gossipnet.fingerprint import Fingerprints
 from gossipnet.limits import MAX_FRAME_BYTES, MAX_RUNS, require_memory
@@ -24,9 +25,11 @@ from gossipnet.network.sizing import Sizing
 from gossipnet.network.values import notes_beyond_the_graph
 from gossipnet.problems import LOSS_CLASSES
 from gossipnet.problems.base import Plain
-from gossipnet.runtime.spec import Job, find_class
+from gossipnet.robust.aggregators import AGGREGATORS, Aggregator
+from gossipnet.runtime.spec import Job
 from gossipnet.store.records import PointRecord, RunRecord
 from gossipnet.study import pairing
+from gossipnet.study.cohorts import membership_notes
 from gossipnet.study.constants import Estimates
 from gossipnet.study.dry_run import DryRun, dry_run
 from gossipnet.study.evaluation import Evaluation, pace_of
@@ -34,7 +37,7 @@ from gossipnet.study.run import RunSettings
 from gossipnet.study.scenario import Scenario, hyperparameters, label_of, shown
 from gossipnet.study.stopping import Goal
 from gossipnet.study.tables import DEFAULT_ROUNDS, ScenarioTable
-from gossipnet.study.world import Objective, World, WorldBuilder, resolved
+from gossipnet.study.world import World, WorldBuilder, resolved
 from gossipnet.tables import chosen_keys
 
 _OWN_CODE = ("custom", "neural")
@@ -76,8 +79,9 @@ class Point:
             if v.preset and rounds is not None and v.preset.rounds > rounds
         ]
         network = self.world.setting.network
-        has_server = any(isinstance(v.algorithm, ServerAlgorithm) for v in self.variants)
+        has_server = any(variant.algorithm.has_server() for variant in self.variants)
         notes += network.server_notes if has_server else []
+        notes += membership_notes(self.world.setting, rounds)
         if has_server or network.any_pairs:
             notes += notes_beyond_the_graph(self.table.network, network)
         return PointRecord(
@@ -95,7 +99,8 @@ class Point:
         if problem["kind"] in _OWN_CODE and problem["settings"]["loss"] not in LOSS_CLASSES:
             classes.append(("loss", problem["settings"]["loss"]))
         fields = [table for job in jobs for table in (job.fields, job.codec_fields)]
-        return self.fingerprints.of(classes, [*fields, problem["settings"].get("options", {})])
+        fields += [problem["settings"].get("options", {}), self.world.setting.faults.attack or {}]
+        return self.fingerprints.of(classes, fields)
 
     def chosen_keys(self) -> set[str]:
         """The keys of the record that are not at their defaults."""
@@ -156,16 +161,21 @@ class PlannedRun:
             mixing_rate=self.variant.algorithm.mixing_rate(),
             sizing=list(self.job.sizing or []) or None,
             in_pairs=self.job.in_pairs,
+            asynchronous=self.job.asynchronous,
             other_arrays=self.variant.algorithm.other_arrays,
         )
 
     def settings(self, realtime: bool, restarts: int) -> RunSettings:
         point, table, objective = self.point, self.point.table, self.point.world.objective
-        goal = Goal(table.most_rounds, table.stop.budgets(), point.metric, table.stop.error)
+        turnovers = point.world.setting.faults.turnovers_within(table.most_rounds)
+        goal = Goal(
+            table.most_rounds, table.stop.budgets(), point.metric, table.stop.error, turnovers
+        )
         own_models = point.metric.startswith("agent_")
         reference = objective.optimum, objective.least_loss
         pace = pace_of(objective.problem, self.variant.algorithm, own_models)
         evaluation = Evaluation(table.evaluate_every, *reference, own_models, pace)
+        evaluation = evaluation._replace(cohorts=point.world.cohorts)
         outputs = list(self.variant.algorithm.saved_arrays)
         return RunSettings(goal, evaluation, outputs, realtime, restarts)
 
@@ -196,7 +206,8 @@ class Plan:
         named = {name for job in jobs for name in (job.method, job.codec) if name}
         named |= {spec["settings"]["loss"] for spec in problems if spec["kind"] in _OWN_CODE}
         fields = [[job.fields, job.codec_fields] for job in jobs]
-        inner = plugins.references_in([fields, [spec["settings"] for spec in problems]])
+        attacks = [point.world.setting.faults.attack for point in self.points]
+        inner = plugins.references_in([fields, attacks, [spec["settings"] for spec in problems]])
         return (named - {*METHODS, *CODECS}) | inner
 
 
@@ -229,7 +240,7 @@ def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
                         point.variants.append(_variant(point, label, entry))
                 _check_metric(point)
             points.append(point)
-    default_metric = _default_metric([point.world.objective for point in points])
+    default_metric = _default_metric([point.world for point in points])
     for point in points:
         point.default_metric = default_metric
     variants = [(point, variant) for point in points for variant in point.variants]
@@ -240,9 +251,9 @@ def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
     return Plan(scenario, points, runs)
 
 
-def _default_metric(objectives: list[Objective]) -> str:
+def _default_metric(worlds: list[World]) -> str:
     """One for the whole sweep: its points share `stop.error`, a target and a table."""
-    if all(objective.optimum is not None for objective in objectives):
+    if all(world.has_optimum for world in worlds):
         return "distance_sq"
     return "agent_loss"
 
@@ -285,6 +296,8 @@ def _entries(scenario: Scenario) -> list[tuple[str, Plain]]:
                 raise InputError(f"algorithm: the label {label!r} must be one line of text")
             if "optimizer" in entry and "optimizer" not in method.model_fields:
                 raise InputError(f"algorithm {label}: {pairing.takes_no_optimizer()}")
+            if "aggregator" in entry and "aggregator" not in method.model_fields:
+                raise InputError(f"algorithm {label}: {pairing.takes_no_aggregator()}")
             if not _has_preset(method, entry):  # Typing errors are found before any data is read.
                 with blaming(f"algorithm {label}: "):
                     method.parse(hyperparameters(method, entry | chosen))
@@ -319,19 +332,21 @@ def _variant(point: Point, label: str, entry: Plain) -> Variant:
             variant = _variant_for(point.expected_rounds(variant), point, label, entry)
     codec = variant.job.build_codec()
     pairing.check_learner(variant.job, setting, point.world.objective.problem)
+    if variant.job.asynchronous:
+        pairing.check_compute_times(setting)
     pairing.check_shapes(codec, point.world.objective.model.shapes)
     if variant.job.sizing and variant.job.method not in METHODS:
         with contextlib.suppress(RunError):  # As in `_starved_phase`.
             point.dry_run(variant)  # It refuses messages whose planned size would be a guess.
-    variant.unsupported = pairing.unmet(variant.algorithm, setting, codec)
-    if not variant.unsupported and setting.faults.conditions() and _all_reduces(point, variant):
+    variant.unsupported = pairing.unmet(variant.job.build_algorithm(), setting, codec)
+    if not variant.unsupported and setting.faults.spoil_allreduce and _all_reduces(point, variant):
         variant.unsupported.append(pairing.NEEDS_EVERYONE)
     if variant.unsupported and not table.allow_unsupported:
         is_base = table.topology.generator == "base"
         raise pairing.refusal(variant.unsupported, setting, codec, is_base)
     if variant.algorithm.sampling().allocation == "time-aware" and setting.network.measured_compute:
         raise InputError('time-aware batches need compute times, not compute = "measured"')
-    if setting.faults.deadline and (phase := _starved_phase(point, variant)):
+    if setting.faults_of(variant.job).deadline and (phase := _starved_phase(point, variant)):
         reason = f"gets no message of its phase {phase} through before faults.deadline"
         if not table.allow_unsupported:
             raise InputError(
@@ -345,7 +360,8 @@ def _variant(point: Point, label: str, entry: Plain) -> Variant:
 def _all_reduces(point: Point, variant: Variant) -> bool:
     """A user's method need not have said that it `needs_everyone`."""
     with contextlib.suppress(RunError):  # As in `_starved_phase`.
-        return variant.job.method not in METHODS and point.dry_run(variant).all_reduces
+        is_known = variant.job.method in METHODS or variant.job.asynchronous
+        return not is_known and point.dry_run(variant).all_reduces
     return False
 
 
@@ -364,6 +380,8 @@ def _variant_for(rounds: int, point: Point, label: str, entry: Plain) -> Variant
         raise InputError(
             f'other_arrays is "pieces" or "statistics", not {method.other_arrays!r:.40}'
         )
+    if method.on_turnover not in (None, "continue", "restart"):
+        raise InputError(f'on_turnover is "continue" or "restart", not {method.on_turnover!r:.40}')
     if _has_preset(method, entry):
         if not isinstance(epsilon := given.pop("epsilon", None), int | float):
             raise InputError("a preset needs epsilon, the accuracy wanted")
@@ -375,10 +393,16 @@ def _variant_for(rounds: int, point: Point, label: str, entry: Plain) -> Variant
         is_open = "batch_size" not in given and method.model_fields["batch_size"].default == 1
         given |= {"batch_size": loss.batch_size} if is_open else {}
     given |= method.parse(given).derived(topology.n, topology.lam, rounds)
+    if issubclass(method, RobustAlgorithm):
+        chosen = method.parse(given).aggregator
+        given["aggregator"] = choices.spelled_out(
+            chosen, Aggregator, "aggregator", AGGREGATORS, folder
+        )
     algorithm = method.parse(given)
     codec_name, codec_fields = _codec(algorithm.codec, point)
     fields = plugins.portable(dict(algorithm) | {"codec": None}, folder)
     job = Job(reference, fields, codec_name, codec_fields, 0, in_pairs=algorithm.in_random_pairs)
+    job = job._replace(asynchronous=isinstance(algorithm, AsyncAlgorithm))
     if parameters := point.table.network.parameters:
         model = point.world.objective.model
         sizing = Sizing.of(job.build_codec(), model, parameters, algorithm.other_arrays)
@@ -387,13 +411,7 @@ def _variant_for(rounds: int, point: Point, label: str, entry: Plain) -> Variant
 
 
 def _codec(given: Any, point: Point) -> tuple[str | None, Plain]:
-    if isinstance(given, Codec):
-        given = dict(given) | {"name": type(given)}
-    fields = dict(given) if isinstance(given, dict) else {"name": given}
-    if "name" not in fields:
-        raise InputError("codec: needs a name")
-    if (name := fields.pop("name")) in (None, "none"):
+    folder = point.scenario.folder
+    if (fields := choices.spelled_out(given, Codec, "codec", CODECS, folder)) is None:
         return None, {}
-    reference = plugins.refer(name, point.scenario.folder)
-    codec = find_class(reference, Codec, "codec", CODECS).parse(fields, "codec")
-    return reference, plugins.portable(codec, point.scenario.folder)
+    return plugins.refer(fields.pop("name"), folder), plugins.portable(fields, folder)

@@ -11,12 +11,12 @@ from gossipnet.limits import MAX_ROUNDS
 from gossipnet.network.meter import Columns
 from gossipnet.network.trace import Trace
 from gossipnet.problems.base import Problem
-from gossipnet.runtime.spec import Engine, Job, Judge, Report, Setting, Snapshot, Span, WorkersLost
+from gossipnet.runtime.spec import Engine, Job, Report, Setting, Snapshot, Span, WorkersLost
 from gossipnet.store.records import COSTS, MONEY, Checkpoint, Progress, TableRows
 from gossipnet.study import spans
-from gossipnet.study.deadlines import cut_off_note
-from gossipnet.study.evaluation import Evaluation, metric_rows
+from gossipnet.study.evaluation import Evaluation, Evaluator, metric_rows
 from gossipnet.study.lean import EachAgent, Spill
+from gossipnet.study.playing import ByEvents, InLockstep, Metered, player_for
 from gossipnet.study.stopping import Goal, Stop, StopRules
 from gossipnet.study.wall_clock import WallClock
 
@@ -39,7 +39,7 @@ class Played(NamedTuple):
 
     span: Span
     report: Report
-    trace: Trace
+    trace: Trace | None
     costs: Columns
     totals: Columns
     """The costs' running totals after each round."""
@@ -60,7 +60,11 @@ class Run:
     ) -> None:
         """With `spill`, a large problem's spans are lean: a round each, with no copies."""
         self._setting, self._problem, self._job, self._settings = setting, problem, job, settings
-        self._engine, self._threads = engine, threads
+        self._engine = engine
+        has_server = job.build_algorithm().has_server()
+        self._evaluator = Evaluator(
+            setting.problem, problem, settings.evaluation, has_server, threads
+        )
         self._spill = spill if problem.is_large else None
         self._last_round = MAX_ROUNDS if settings.goal.rounds is None else settings.goal.rounds
         self._checkpoint = checkpoint or Checkpoint()
@@ -96,7 +100,7 @@ class Run:
         progress = Progress(round=self._reported)
         if self._is_open and self._checkpoint.round < self._round == self._reported:
             span = Span(self._round + 1, self._round, snapshot=True, lean=bool(self._spill))
-            self._save(self._advance(span, None), False, progress)
+            self._save(self._advance(span).report, False, progress)
         return progress
 
     def _fail(self, failure: RunError, progress: Progress) -> None:
@@ -122,16 +126,19 @@ class Run:
         saved, setting = self._checkpoint, self._setting
         self._round, self._totals, self._recorded = saved.round, saved.totals, saved.recorded
         self._rules = StopRules(self._settings.goal, saved.stop)
-        self._meter = setting.meter(self._job, saved.meter)
-        records = (
-            setting.n if self._meter.routes.constant else len(setting.topology.graph(0).senders)
-        )
+        self._player = self._player_at(saved)
+        is_constant = self._player.meter.routes.constant
+        records = setting.n if is_constant else len(setting.topology.graph(0).senders)
         self._sizer = spans.SpanSizer(records, setting.n * self._problem.x0.nbytes)
         self._clock.origin = None
         # After a loss save at once, so that another does not replay the same rounds.
         self._timer.restart(due_at_once=self._losses > 0)
         self._engine.open(setting, self._job, saved.snapshot)
         self._is_open = True
+
+    def _player_at(self, saved: Checkpoint) -> InLockstep | ByEvents:
+        model_bytes = self._problem.x0.nbytes
+        return player_for(self._setting, self._job, self._engine, saved.meter, model_bytes)
 
     def _next_span(self, snapshot: bool) -> Span:
         first = self._round + 1
@@ -154,10 +161,9 @@ class Run:
         if first:
             self._clock.start()
         if first > max(self._reported, 0) and self._settings.realtime:
-            self._clock.pace_from(self._meter.now)
-        busy = self._meter.busy if self._setting.faults.deadline else None
+            self._clock.pace_from(self._player.meter.now)
         snapshot = snapshot or self._timer.due
-        span = Span(first, last, evaluated, snapshot=snapshot, origin=self._clock.origin, busy=busy)
+        span = Span(first, last, evaluated, snapshot=snapshot, origin=self._clock.origin)
         span = span._replace(lean=bool(self._spill))
         return _ending_at(span, last) if last == self._last_round else span
 
@@ -165,7 +171,7 @@ class Run:
         if not self._is_open:
             self._open()
         span, began = self._next_span(snapshot), time.perf_counter()
-        meter_before = self._meter.copy()
+        self._player.mark()
         played = self._measure(span)
         stop = self._rules.first_stop(played.costs, played.totals, played.metrics)
         if stop is not None and span.lean and stop.round in span.evaluated:
@@ -174,7 +180,7 @@ class Run:
             stop = self._rules.divergence(played.metrics) or stop
         elif stop is not None:
             # The round to stop at is known only afterwards, so play up to it once more.
-            self._meter = meter_before
+            self._player.rewind()
             if span.lean:
                 self._return_to(span.first - 1)
             span = _ending_at(span, stop.round)._replace(again=not span.lean, origin=None)
@@ -198,29 +204,24 @@ class Run:
     def _return_to(self, round: int) -> None:
         """Bring the engine back to the end of this round, by way of the last checkpoint."""
         saved = self._checkpoint
-        meter = self._setting.meter(self._job, saved.meter)
+        player = self._player_at(saved)
         self._engine.open(self._setting, self._job, saved.snapshot)
         for again in range(saved.round + 1, round + 1):
-            is_judged = again > 0 and self._setting.faults.deadline
-            span = Span(again, again, busy=meter.busy if is_judged else None, lean=True)
-            report = self._engine.advance(span, meter.copy().judge if is_judged else None)
-            meter.play(report.trace(again))
+            player.play(Span(again, again, lean=True))
 
-    def _advance(self, span: Span, judge: Judge | None) -> Report:
-        report = self._engine.advance(span, judge)
+    def _advance(self, span: Span) -> Metered:
+        metered = self._player.play(span)
         if span.lean and span.snapshot:
-            return report._replace(snapshot=self._spilled(span.last))
-        return report
+            report = metered.report._replace(snapshot=self._spilled(span.last))
+            return metered._replace(report=report)
+        return metered
 
     def _spilled(self, round: int) -> Snapshot:
         assert self._spill is not None
-        return self._spill(round, EachAgent(self._engine, self._setting.n, "snapshot"))
+        return self._spill(round, EachAgent(self._engine, range(self._setting.n), "snapshot"))
 
     def _measure(self, span: Span) -> Played:
-        judged = span.first > 0 and (span.origin is not None or self._setting.faults.deadline)
-        report = self._advance(span, self._meter.copy().judge if judged else None)
-        trace = report.trace(span.first)
-        costs = self._meter.cost_of_rounds(trace)
+        report, costs, trace = self._advance(span)
         counted = [key for key in (*COSTS, MONEY) if key in costs]
         totals = {key: self._totals.get(key, 0) + np.cumsum(costs[key]) for key in counted}
         totals |= {"round": costs["round"], "emulated_s": costs["end_s"]}
@@ -233,19 +234,18 @@ class Run:
         """End the run where the span began. That round may not have been evaluated yet."""
         if self._settings.evaluation.rounds(span.last, span.last):
             span = span._replace(evaluated=[])
-        report = self._advance(span, None)
+        report = self._advance(span).report
         spent = {key: np.array([value]) for key, value in self._totals.items()}
         spent["round"] = np.array([span.last])
         recorded = {name: np.array([mean]) for name, mean in self._recorded.items()}
-        trace = report.trace(span.first)
-        return Played(span, report, trace, {}, {}, self._evaluate(report, spent, recorded))
+        return Played(span, report, None, {}, {}, self._evaluate(report, spent, recorded))
 
     def _evaluate(self, report: Report, spent: Columns, recorded: Columns) -> Columns:
         if not len(report.models):
             return {}
-        evaluation, n = self._settings.evaluation, self._setting.n
-        models = [EachAgent(self._engine, n, "judged_models")] if self._spill else report.models
-        return metric_rows(self._problem, models, evaluation, spent, recorded, self._threads)
+        fetched = EachAgent(self._engine, range(self._setting.n), "judged_models")
+        errors = self._evaluator.errors(spent["round"], fetched if self._spill else report.models)
+        return metric_rows(errors, spent, recorded)
 
     def _move_on(self, played: Played, regular: Columns, seconds: float) -> None:
         self._round = played.span.last
@@ -258,20 +258,21 @@ class Run:
     def _report(self, played: Played, metrics: Columns, progress: Progress) -> None:
         self._reported = progress.round = self._round
         progress.share = self._rules.share_done(self._round, self._totals)
-        progress.notes += played.report.warnings + self._meter.notes
+        progress.notes += played.report.warnings + self._player.notes
         progress.read_compute_time |= played.report.read_compute_time
         progress.rows += _table_rows(rounds=played.costs, metrics=metrics)
-        progress.traces.append(played.trace.to_bytes())
+        if played.trace:
+            progress.traces.append(played.trace.to_bytes())
 
     def _close(self, stop: Stop, last_metrics: Columns, progress: Progress) -> None:
         if last_metrics:
             last_metrics["wall_s"] = np.array([self._clock.elapsed])
-        links = self._meter.link_totals()
-        agents = self._meter.agent_totals()
+        meter = self._player.meter
+        links, agents = meter.link_totals(), meter.agent_totals()
         progress.status = stop.status
         progress.closing_rows = _table_rows(metrics=last_metrics, agents=agents, links=links)
-        lateness = self._clock.complaint(self._meter.now)
-        progress.notes += filter(None, [stop.note, lateness, cut_off_note(links, self._setting.n)])
+        lateness = self._clock.complaint(meter.now)
+        progress.notes += filter(None, [stop.note, lateness, self._player.closing_note(links)])
 
     def _save(self, report: Report, evaluated_as_last: bool, progress: Progress) -> None:
         at_last_round = self._round == self._last_round
@@ -281,11 +282,12 @@ class Run:
             # A longer run would not have evaluated this round, nor stopped for its error.
             ended_by_rounds=at_last_round and (progress.status == "done" or evaluated_as_last),
             snapshot=report.snapshot,
-            meter=self._meter.save(),
+            meter=self._player.meter.save(),
             totals=self._totals,
             recorded=self._recorded,
             stop=self._rules.memory.model_copy(),
             outputs=self._settings.outputs,
+            left_out=np.flatnonzero(~self._setting.faults.judged(self._round)).tolist(),
             wall=self._clock.elapsed,
         )
         progress.checkpoint_covers = (len(progress.rows), len(progress.traces))

@@ -12,9 +12,9 @@ import numpy as np
 from gossipnet import plugins, problems
 from gossipnet.agent import Algorithm
 from gossipnet.algorithms import METHODS
+from gossipnet.choices import find_class
 from gossipnet.errors import InputError, unknown
 from gossipnet.limits import MAX_RUNS
-from gossipnet.runtime.spec import find_class
 from gossipnet.study.paths import with_files_moved
 from gossipnet.study.tables import ScenarioTable
 

@@ -25,7 +25,7 @@ class SpanSizer:
         played = span.last - span.first + 1
         limits = (
             played * SPAN_SECONDS / seconds if span.first else 2,
-            played * _RECORDS / (self._records_per_phase * len(report.signatures)),
+            played * _RECORDS / (self._records_per_phase * max(len(report.signatures), 1)),
             8 * max(played, self.length),
         )
         self.length = max(1, int(min(limits)))

@@ -1,6 +1,7 @@
 """The rules that end a run before its `rounds`: divergence, a level that it holds, and budgets."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ class Goal(NamedTuple):
     budgets: dict[str, float]
     metric: str
     error: float | None
+    turnovers: Sequence[int] = ()
+    """An error before the last of them says nothing of the agents that the run ends with."""
 
 
 class Stop(NamedTuple):
@@ -53,12 +56,13 @@ class StopRules:
         return Stop(int(wild[0]), "diverged") if len(wild) else None
 
     def _level(self, metrics: Columns) -> Stop | None:
-        _, _, metric, error = self._goal
+        metric, error = self._goal.metric, self._goal.error
         if error is None or metric not in metrics:
             return None
         rounds, values = self._history(metrics)
         level = verdict.as_error(metric, error)
-        meeting = np.flatnonzero(verdict.as_error(metric, values) <= level)
+        is_final = rounds >= max(self._goal.turnovers, default=0)
+        meeting = np.flatnonzero((verdict.as_error(metric, values) <= level) & is_final)
         for row in meeting[meeting >= len(self.memory.rounds)]:
             curve = verdict.Curve.of(metric, rounds[: row + 1], values[: row + 1])
             if curve is not None and curve.surely_holds(level):
@@ -69,7 +73,8 @@ class StopRules:
         values = metrics[self._goal.metric]
         known = np.isfinite(values)
         rounds = np.append(self.memory.rounds, metrics["round"][known]).astype(np.int64)
-        return rounds, np.append(self.memory.values, values[known])
+        values = np.append(self.memory.values, values[known])
+        return rounds, verdict.upset_by(self._goal.turnovers, self._goal.metric, rounds, values)
 
     def _budget(self, totals: Columns) -> Stop | None:
         """A round's cost is known only afterwards, so the one that overspends is taken back."""

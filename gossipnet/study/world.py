@@ -12,7 +12,7 @@ import numpy as np
 from gossipnet import packing, plugins, problems
 from gossipnet.agent import Array
 from gossipnet.data import load_dataset
-from gossipnet.errors import noting_warnings, warning_texts
+from gossipnet.errors import InputError, noting_warnings, warning_texts
 from gossipnet.limits import require_memory
 from gossipnet.network.faults import Faults
 from gossipnet.network.sizing import ModelSize, planning_notes
@@ -21,6 +21,7 @@ from gossipnet.problems.base import Plain, Problem
 from gossipnet.problems.optimum import reference_optimum
 from gossipnet.runtime.spec import Setting
 from gossipnet.store.records import Surroundings
+from gossipnet.study.cohorts import Cohort
 from gossipnet.study.evaluation import Evaluation, evaluate
 from gossipnet.study.tables import ScenarioTable
 from gossipnet.topology import build_topology
@@ -88,6 +89,30 @@ class World:
         network = setting.network
         return notes + planning_notes(network.parameters, objective.model, network.counted_compute)
 
+    @cached_property
+    def cohorts(self) -> list[Cohort]:
+        """Empty if all agents count in every round."""
+        faults, whole = self.setting.faults, self.objective
+        if not (faults.absences or faults.byzantine):
+            return []
+        optima: dict[bytes, tuple[Array | None, float | None]] = {}
+        cohorts = []
+        for round in (0, *faults.turnovers):
+            agents = np.flatnonzero(faults.judged(round))
+            if agents.tobytes() not in optima:
+                spec = problems.among(whole.spec, agents)
+                own = Objective(spec, problems.build_problem(spec), whole.data, whole.notes, True)
+                has_one = whole.optimum is not None
+                optima[agents.tobytes()] = (own.optimum, own.least_loss) if has_one else (None,) * 2
+            cohorts.append(Cohort(round, agents, *optima[agents.tobytes()]))
+        if any(cohort.optimum is None for cohort in cohorts):  # A column is in all rows or none.
+            return [cohort._replace(optimum=None, least_loss=None) for cohort in cohorts]
+        return cohorts
+
+    @property
+    def has_optimum(self) -> bool:
+        return (self.cohorts[-1] if self.cohorts else self.objective).optimum is not None
+
     def surroundings(self) -> Surroundings:
         plain = self.setting.to_plain()
         return Surroundings(**{part: plain[part] for part in Surroundings.model_fields})
@@ -110,7 +135,7 @@ class World:
             "spectral_gap": 1 - topology.lam,
             "smallest_eigenvalue": topology.smallest_eigenvalue,
             "dimension": self.objective.problem.x0.size,
-            "optimal_loss": self.objective.least_loss,
+            "optimal_loss": (self.cohorts[-1] if self.cohorts else self.objective).least_loss,
             "data_rows": self.objective.data.get("rows"),
             "data_checksum": self.objective.data.get("checksum"),
             "network_checksum": digest.hexdigest()[:16],
@@ -135,7 +160,9 @@ class WorldBuilder:
         topology = self._once(
             (table.topology, seed), lambda: build_topology(table.topology, seed=seed, folder=folder)
         )
-        faults = self._once((table.faults, topology), lambda: Faults.of(table.faults, topology))
+        faults = self._once(
+            (table.faults, topology), lambda: Faults.of(table.faults, topology, folder)
+        )
         objective = self._once(
             (table.problem, table.data, topology.n, seed),
             lambda: self._objective(table, topology.n, folder),
@@ -149,7 +176,9 @@ class WorldBuilder:
         )
         return self._once(
             (objective, network, faults),
-            lambda: World(Setting(objective.spec, topology, network, faults), objective),
+            lambda: World(
+                Setting(_under(faults, objective.spec), topology, network, faults), objective
+            ),
         )
 
     def _objective(self, table: ScenarioTable, n: int, folder: Path) -> Objective:
@@ -188,6 +217,13 @@ class WorldBuilder:
         return Objective(spec, problem, facts, notes, table.problem.reference)
 
 
+def _under(faults: Faults, spec: Plain) -> Plain:
+    """The problem as the agents get it."""
+    if (faults.absences or faults.byzantine) and "rows" not in spec:
+        raise InputError("faults: agents can leave, join or lie only in a problem on rows of data")
+    return problems.with_labels_flipped(spec, faults.byzantine) if faults.flips_labels else spec
+
+
 def _bytes_of(data: Any) -> int:
     return data.features.size * data.features.dtype.itemsize
 
@@ -205,9 +241,10 @@ def _identity(value: Any) -> Any:
 
 def resolved(table: ScenarioTable, world: World) -> Plain:
     """The point's tables for the record, with every default filled in."""
-    plain = table.model_dump(
-        mode="json", exclude={"data", "topology", "problem", "algorithm", "sweep"}
-    )
+    apart: Any = dict.fromkeys(("data", "topology", "problem", "algorithm", "sweep"), True)
+    plain = table.model_dump(mode="json", exclude=apart | {"faults": {"byzantine": {"attack"}}})
+    if table.faults.byzantine:
+        plain["faults"]["byzantine"]["attack"] = plugins.described(world.setting.faults.attack)
     problem = plugins.described(world.setting.problem["settings"])
     if not problem.get("datasets"):
         problem.pop("datasets", None)

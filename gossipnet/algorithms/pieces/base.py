@@ -1,17 +1,18 @@
 """The fields that methods share, with their types and defaults. No class here updates a model."""
 
 import math
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from gossipnet.agent import Agent, Algorithm, BatchSize, Condition, GraphFacts, Server
+from gossipnet.agent import Agent, Algorithm, BatchSize, Condition, GraphFacts, OnTurnover, Server
 from gossipnet.algorithms.pieces.mixing import (
     halving_rounds,
     left_of_oscillation,
     loopless_momentum,
     objection_to_oscillation,
 )
+from gossipnet.asynchronous import AsyncServer
 from gossipnet.limits import MAX_BATCH
 from gossipnet.optimizer import Optimizer
 
@@ -47,6 +48,8 @@ class Method(Algorithm):
 
     It takes no schedule, which would spoil a correction that is kept in units of x.
     """
+
+    on_turnover: ClassVar[OnTurnover] = "restart"
 
     step_size: PositiveFloat
     """The factor on each gradient step."""
@@ -85,7 +88,7 @@ class Scheduled(Method):
             case _:
                 return self.unset(decay_rounds=100)
 
-    def rate(self, agent: Agent | Server) -> float:
+    def rate(self, agent: Agent | Server | AsyncServer) -> float:
         """This round's step size. Round 1 has `step_size` itself."""
         if self.schedule == "constant":
             return self.step_size
@@ -105,6 +108,8 @@ class Scheduled(Method):
 
 class Optimized(Scheduled):
     """A method whose gradient steps any of torch's optimizers can make."""
+
+    on_turnover: ClassVar[OnTurnover] = "continue"
 
     optimizer: Optimizer | None = None
     """What makes each agent's steps, at the rate `step_size`: plain SGD if there is none."""
@@ -201,6 +206,7 @@ class PublicCopies(Scheduled):
     """
 
     tolerates = FIXED_W | {Condition.COMPRESSION}
+    on_turnover: ClassVar[OnTurnover] = None
     tunable = ("consensus_step_size",)
 
     codec: Any = "top-k"

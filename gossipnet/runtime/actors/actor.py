@@ -31,8 +31,9 @@ from gossipnet.runtime.actors.mailbox import (
     send_in_parts,
 )
 from gossipnet.runtime.block import Block
+from gossipnet.runtime.hearing import Heard
 from gossipnet.runtime.messages import Layout, Message, Part, decode, read_frames
-from gossipnet.runtime.mixing import Blocks, combine_apart
+from gossipnet.runtime.mixing import Blocks, combine_apart, mean_of_rows
 from gossipnet.runtime.oracle import RunContext
 from gossipnet.runtime.phases import Letters
 from gossipnet.runtime.ring import Wire, mean_in_order
@@ -127,8 +128,9 @@ class Actor(Block):
         return phase_tag(self.round, self._phase, layout.signature)
 
     async def _gossip(
-        self, layout: Layout, values: Sequence[Array], encoded: Sequence[Any]
-    ) -> list[Array]:
+        self, layout: Layout, values: Sequence[Array], encoded: Sequence[Any], mixes: bool = True
+    ) -> Any:
+        """Unless it `mixes`, it gives the frames."""
         contacts, mailbox = self._fixed or self._contacts(), self._mailbox
         tag = phase_tag(self.round, self._phase, layout.signature)
         size = layout.parts[-1].stop
@@ -151,6 +153,8 @@ class Actor(Block):
             received.append(frame or await mailbox.wait_for(prefix + tag, size))
         if contacts.lost:
             await self._collect(mailbox, contacts.lost, layout)
+        if not mixes:
+            return received
         if is_wide:
             return self._mix_apart(contacts, layout, received)
 
@@ -170,6 +174,25 @@ class Actor(Block):
             )
             mixed.append(out)
         return mixed
+
+    async def _hear(self, layout: Layout, values: Sequence[Array], encoded: Sequence[Any]) -> Heard:
+        contacts = self._fixed or self._contacts()
+        received = await self._gossip(layout, values, encoded, mixes=False)
+        if isinstance(received[0], list):
+            tables = list(map(np.concatenate, self._rows_of(received)))
+        else:
+            tables = read_frames(received, layout, self._dtype, self._codec)
+        return Heard(contacts.mixing, tables, contacts.places)
+
+    async def _welcome(self, message: Message, route: Route) -> dict[int, list[Array]]:
+        codec, agent = self._context.download_codec, self._first
+        self._post(agent, route.receivers[_outgoing(route, agent)].tolist(), message, codec)
+        await let_others_run()
+        if not (senders := route.senders[_incoming(route, agent)].tolist()):
+            return {}
+        received = await self._collect(self._mailbox, senders, message.layout)
+        parts = self._read(received, message.layout, codec)
+        return {agent: [mean_of_rows(part, np.arange(len(senders))) for part in parts]}
 
     def _send_wide(
         self, sends: Sequence[Any], header: bytes, values: Sequence[Array], size: int
@@ -282,8 +305,8 @@ class Actor(Block):
         await self._send_to_server(message)
         if self._first == 0:  # The server has its own socket, and takes its cue from agent 0.
             clients, parts = await self._collect_at_server(star[0], layout)
-            counted = np.searchsorted(clients, served(star, self._late)[0])
-            reply = self._server_reply(parts, counted)
+            counted = served(star, self._late)[0]
+            reply = self._server_reply(parts, np.searchsorted(clients, counted), counted)
             self._post(self.n, star[1].receivers.tolist(), reply, self._codec)
         return await self._hear_from_server(layout, self._codec)
 
@@ -300,10 +323,10 @@ class Actor(Block):
             up = self._routes.visits(self.round)[1]
             clients, parts = await self._collect_at_server(up, message.layout)
             counted = self._counted_clients()
-            self._host.receive(self.round, parts, np.searchsorted(clients, counted), counted)
+            rows = np.searchsorted(clients, counted)
+            self._host.receive((self.round, self._phase), parts, rows, counted)
 
     def _post(self, sender: int, to: list[int], message: Message, codec: Codec | None) -> None:
-        """Between the server and its clients."""
         layout, sends = message.layout, list(map(self._office.sender_to, to))
         if _is_wide(layout, codec):
             header = sender_prefix(sender) + self._tag(layout)

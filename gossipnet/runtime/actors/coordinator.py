@@ -2,17 +2,20 @@
 
 import itertools
 import time
+from collections.abc import Collection
 from typing import Any, Protocol
 
 import numpy as np
 import zmq
 
 from gossipnet.errors import RunError
+from gossipnet.network.events.clock import EventClock, Rounds
 from gossipnet.network.trace import Trace
 from gossipnet.packing import Malformed
 from gossipnet.runtime import reports, snapshots
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.protocol import Barrier, Control, Member, Roster
+from gossipnet.runtime.actors.socket_desk import seconds_until
 from gossipnet.runtime.actors.transport import Sockets, parse
 from gossipnet.runtime.block import name_agents
 from gossipnet.runtime.spec import Fetched, Job, Judge, Report, Setting, Snapshot, Span, WorkersLost
@@ -113,6 +116,38 @@ class Coordinator:
         self._setting = setting
         return merged
 
+    def react(self, span: Span, clock: EventClock) -> tuple[Report, Rounds]:
+        self._span = span
+        setting, self._setting = self._setting, None  # As in `advance`.
+        if len(self._crew) == 1:
+            (answer,) = answers = self._ask(self._crew, span=span, clock=clock.save())
+            clock.load(answer["clock"])
+            rounds = Rounds(*answer["rounds"])
+        else:
+            self._ask(self._crew, span=span)
+            self._give_orders(span, clock)
+            answers, rounds = self._ask(self._crew, in_flight=clock.in_flight()), clock.rounds
+        merged = reports.merge([Report(*answer["report"]) for answer in answers], span.first)
+        self._setting = setting
+        return merged, rounds
+
+    def _give_orders(self, span: Span, clock: EventClock) -> None:
+        homes = [identity for identity, agents in self._crew.items() for _ in agents]
+        homes.append(homes[0])  # The server's.
+        for order in clock.orders(span.first, span.last, span.evaluated):
+            concerned = {homes[event[4]] for event in order.events}
+            concerned |= {homes[receiver] for receiver, *_ in order.discarded}
+            if (early := seconds_until(order, span.origin)) > 0:
+                time.sleep(early)
+            answers = self._ask(self._crew if order.look else concerned, order=order)
+            actions = [action for answer in answers for action in answer["actions"]]
+            clock.absorb(order, sorted(actions, key=lambda action: action[0]))
+
+    def _ask(self, workers: Collection[bytes], **content: Any) -> list[Control]:
+        for identity in workers:
+            self._send(identity, "react", **content)
+        return self._gather(workers)
+
     def close(self) -> None:
         self._disband()
         deadline = time.monotonic() + protocol.TICK
@@ -168,8 +203,9 @@ class Coordinator:
                 self._deserted = f"{self._loss}; then {shortfall}" if self._loss else shortfall
         return list(members)[:wanted]
 
-    def _gather(self) -> list[Control]:
-        ranks = {identity: rank for rank, identity in enumerate(self._crew)}
+    def _gather(self, workers: Collection[bytes] | None = None) -> list[Control]:
+        asked = self._crew if workers is None else workers
+        ranks = {identity: rank for rank, identity in enumerate(asked)}
         first_round = self._span.first if self._span else 0
         barrier = Barrier(len(ranks), self._epoch, first_round, self._timeout)
         while (answers := barrier.answers()) is None:

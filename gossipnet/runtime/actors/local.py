@@ -34,6 +34,8 @@ _BARRIER_SECONDS = 100e-6
 
 def fastest_worker_count(setting: Setting, job: Job, rounds: int) -> int:
     """More processes share the work, but must start, and messages between them cost more."""
+    if job.asynchronous:  # Few of its events fall close enough together to be shared out.
+        return 1
     width = Shards(*setting.problem["rows"]).width if "rows" in setting.problem else 0
     graph = setting.topology.backbone
     phases = job.build_algorithm().workload().phases

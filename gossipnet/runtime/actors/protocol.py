@@ -15,6 +15,10 @@
     fetched(content)            ->
                                 <-  advance ... | open ... | assign ... | stop
 
+An asynchronous span is react(span), then react(order) for each of the clock's orders to the
+workers that it concerns, and react(in_flight). Each is answered by reacted(actions), the last with
+a report. A lone worker is lent the clock instead, in react(span, clock), and gives it back.
+
 Every assignment starts an epoch with new sockets, and messages of older epochs are ignored. A ping
 announces it, so that a worker can report in that epoch that it cannot read its assignment.
 """
@@ -48,6 +52,7 @@ _FIELDS: dict[str, dict[str, type]] = {
     "waiting": {"progress": int, "agent": int, "phases": list, "awaited": list},
     "done": {"report": list},
     "fetched": {},
+    "reacted": {"actions": list},
     "failed": {"reason": str, "round": int, "bad_input": bool},
 }
 
@@ -79,7 +84,9 @@ class Software:
     def of(self, setting: Setting, job: Job) -> Control:
         settings = setting.problem["settings"]
         named = {job.method, job.codec or "", settings["loss"]}
-        named |= plugins.references_in([settings, job.fields, job.codec_fields])
+        named |= plugins.references_in(
+            [settings, job.fields, job.codec_fields, setting.faults.attack]
+        )
         files = {reference for reference in named if ".py:" in reference}
         for file in files - self._digests.keys():
             self._digests[file], self._imports[file] = _digest(file), _imports(file)

@@ -8,7 +8,7 @@ import socket as system_sockets
 import threading
 import time
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Coroutine, Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from zmq.utils.monitor import recv_monitor_message
 from gossipnet import plugins
 from gossipnet.errors import InputError, RunError, noting_warnings
 from gossipnet.limits import raise_descriptor_limit, require_agent_memory
+from gossipnet.network.events.clock import EventClock
+from gossipnet.network.events.orders import Order
 from gossipnet.network.meter import PhaseTiming
 from gossipnet.packing import Malformed
 from gossipnet.problems import build_problem
@@ -25,10 +27,11 @@ from gossipnet.runtime import reports
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.actor import Actor
 from gossipnet.runtime.actors.mailbox import PostOffice
+from gossipnet.runtime.actors.socket_desk import SocketDesk, seconds_until
 from gossipnet.runtime.actors.transport import Sockets, parse
 from gossipnet.runtime.block import collector_paused
+from gossipnet.runtime.keeper import Journal, Keeper
 from gossipnet.runtime.oracle import RunContext
-from gossipnet.runtime.phases import Journal
 from gossipnet.runtime.spec import Job, Setting, Span
 
 NOBODY = -1
@@ -60,6 +63,9 @@ class Worker:
         self._epoch = -1
         self._office: PostOffice | None = None
         self._actors: list[Actor] = []
+        self._desk: SocketDesk | None = None
+        self._clock: EventClock | None = None
+        self._warnings: list[Any] = []
         self._playing: asyncio.Task[None] | None = None
         self._span = Span(0, 0)
         self._consulting: list[Actor] = []
@@ -139,8 +145,12 @@ class Worker:
         self._stop_playing()
         if self._office is not None:
             self._office.close()
-        self._office = None
+        self._office = self._desk = self._clock = None
         self._actors = []
+
+    @property
+    def _keepers(self) -> Sequence[Keeper]:
+        return self._desk.nodes if self._desk else self._actors
 
     def _on_ping(self, message: dict[str, Any]) -> None:
         if message["epoch"] != self._epoch:
@@ -176,9 +186,12 @@ class Worker:
 
     def _on_open(self, message: dict[str, Any]) -> None:
         assert self._office is not None
-        self._actors = []
+        self._actors, self._desk, self._clock = [], None, None
         protocol.require_same(message["software"])
         self._context = context = RunContext(self._setting, self._problem, Job(*message["job"]))
+        if context.job.asynchronous:
+            self._desk = SocketDesk(context, self._agents, message["saved"], self._office)
+            return
         self._actors = [
             Actor(context, agent, saved, self._office, self._consult)
             for agent, saved in zip(self._agents, message["saved"], strict=True)
@@ -186,13 +199,13 @@ class Worker:
 
     def _on_restore(self, message: dict[str, Any]) -> None:
         if message["agent"] in self._agents:
-            self._actors[message["agent"] - self._agents.start].restore(message["saved"])
+            self._keepers[message["agent"] - self._agents.start].restore(message["saved"])
         self._tell("fetched", content=None)
 
     def _on_fetch(self, message: dict[str, Any]) -> None:
         content = None
         if message["agent"] in self._agents:
-            actor = self._actors[message["agent"] - self._agents.start]
+            actor = self._keepers[message["agent"] - self._agents.start]
             content = actor.snapshot() if message["what"] == "snapshot" else actor.judged_models()
         self._tell("fetched", content=content)
 
@@ -203,6 +216,46 @@ class Worker:
             actor.journal = Journal()
         if self._actors:
             self._playing = self._loop.create_task(self._play(self._span, message["judged"]))
+
+    def _on_react(self, message: dict[str, Any]) -> None:
+        """A step of an asynchronous span, which `protocol` describes."""
+        if self._desk:
+            self._playing = self._loop.create_task(self._react(self._desk, message))
+
+    async def _react(self, desk: SocketDesk, message: dict[str, Any]) -> None:
+        answer: dict[str, Any] = {"actions": []}
+        try:
+            with self._problem.working(), noting_warnings() as warnings:
+                if "span" in message:
+                    self._span, self._warnings = Span(*message["span"]), []
+                    desk.begin(self._span)
+                if "order" in message:
+                    answer["actions"] = await desk.obey(Order(*message["order"]))
+                if "clock" in message:
+                    answer |= await self._react_alone(desk, message["clock"])
+                if "in_flight" in message:
+                    await desk.collect(message["in_flight"])
+            self._warnings += warnings
+            if "clock" in message or "in_flight" in message:
+                answer["report"] = list(desk.report(self._warnings))
+            self._playing = None
+            self._tell("reacted", **answer)
+        except Exception as error:
+            self._fail(error)
+
+    async def _react_alone(self, desk: SocketDesk, saved: Any) -> dict[str, Any]:
+        span, model_bytes = self._span, self._problem.x0.nbytes
+        clock = self._clock = self._clock or self._setting.event_clock(
+            self._context.job, model_bytes
+        )
+        clock.load(saved)
+        with collector_paused(len(desk.nodes)):
+            for order in clock.orders(span.first, span.last, span.evaluated):
+                if span.origin is not None and (early := seconds_until(order, span.origin)) > 0:
+                    await asyncio.sleep(early)
+                clock.absorb(order, await desk.obey(order))
+            await desk.collect(clock.in_flight())
+        return {"clock": clock.save(), "rounds": list(clock.rounds)}
 
     async def _play(self, span: Span, judged: bool) -> None:
         assert self._office is not None
@@ -268,7 +321,7 @@ class Worker:
 
     def _report_waiting(self, progress: int) -> None:
         assert self._office is not None
-        agent, phases = reports.phases_of(self._actors, self._span.first)
+        agent, phases = reports.phases_of(self._keepers, self._span.first)
         boxes = self._office.mailboxes.items()
         awaited = [(owner, box.awaited) for owner, box in boxes if box.awaited]
         self._tell("waiting", progress=progress, agent=agent, phases=phases, awaited=awaited)

@@ -1,0 +1,1 @@
+"""What Byzantine agents send, and rules of mixing that withstand it."""

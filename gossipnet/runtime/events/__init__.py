@@ -1,0 +1,1 @@
+"""Asynchronous agents. Both runtimes use these, and add only how a message travels."""

@@ -1,0 +1,60 @@
+"""Whose errors count, round by round, where agents leave, join or lie."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gossipnet.agent import Array
+from gossipnet.runtime.spec import Setting
+
+_MOST_NAMED = 8
+
+
+class Cohort(NamedTuple):
+    """The honest agents that are present from some round on, and the optimum of their data."""
+
+    first_round: int
+    agents: Array
+    optimum: Array | None
+    least_loss: float | None
+
+
+def named(agents: Array) -> str:
+    numbers = ", ".join(map(str, agents[:_MOST_NAMED])) + ", ..." * (len(agents) > _MOST_NAMED)
+    return f"agent{'s' * (len(agents) > 1)} {numbers}"
+
+
+def membership_notes(setting: Setting, rounds: int | None) -> list[str]:
+    faults, notes = setting.faults, []
+    if faults.absences or faults.byzantine:
+        who = "honest agents" if faults.byzantine else "agents"
+        notes.append(
+            f"the errors are those of the {who}{' that are present' * bool(faults.absences)}, "
+            "on their own data alone"
+        )
+    turnovers = faults.turnovers_within(rounds)
+    if late := faults.turnovers[len(turnovers) :]:
+        notes.append(f"the runs end before agents leave or join in round {late[0]:,}")
+    if faults.absences and setting.topology.fresh is None:
+        notes += _splits(setting, sorted({1, *turnovers}))
+    return notes
+
+
+def _splits(setting: Setting, rounds: list[int]) -> list[str]:
+    from scipy.sparse.csgraph import connected_components
+
+    links, notes, is_split = setting.topology.backbone.matrix(), [], False
+    links.data = np.ones_like(links.data)
+    for round in rounds:
+        present = np.flatnonzero(setting.faults.present(round))
+        count, groups = connected_components(links[present][:, present], connection="strong")
+        if count > 1 and not is_split:
+            apart = named(present[groups != np.bincount(groups).argmax()])
+            notes.append(
+                f"from round {round:,} the graph falls into {count} parts, which cannot agree by "
+                f"gossip: it cuts {apart} off from the largest"
+            )
+        elif is_split and count == 1:
+            notes.append(f"from round {round:,} the graph is connected again")
+        is_split = count > 1
+    return notes
