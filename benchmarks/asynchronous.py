@@ -8,15 +8,21 @@ from benchmarks.measure import measure, median_and_range, print_table
 from benchmarks.peers import environment
 
 AGENTS = 100
-ROUNDS = {"gossipy": 300, "vector": 3000, "actors": 3000, "actors on 2": 100}
+ROUNDS = {
+    "gossipy": 300,
+    "gossipy, evaluated": 100,
+    "vector": 3000,
+    "actors": 3000,
+    "actors on 2": 100,
+}
 GROWN_ROUNDS = 500
 
 
 def main(repeats: int) -> None:
-    peer = environment("gossipy", sys.executable, ["gossipy-dfl==0.0.1", "torchvision"])
+    peer = environment("gossipy", sys.executable, ["gossipy-dfl==0.0.1"])
 
     def run(contender: str, agents: int, rounds: int) -> dict[str, float]:
-        python = peer if contender == "gossipy" else sys.executable
+        python = peer if contender.startswith("gossipy") else sys.executable
         command = [python, "-m", "benchmarks.contenders.gossip_learning", contender, agents, rounds]
         return json.loads(measure(command).output.splitlines()[-1])
 
@@ -25,17 +31,19 @@ def main(repeats: int) -> None:
         for contender, own in runs.items():
             own.append(run(contender, AGENTS, ROUNDS[contender]))
     rates = {contender: [one["rate"] for one in own] for contender, own in runs.items()}
-    peers_rate = statistics.median(rates["gossipy"])
+    peers = [statistics.median(rates[name]) for name in ("gossipy", "gossipy, evaluated")]
     rows = (
         [
             name,
             median_and_range(own),
-            f"{statistics.median(own) / peers_rate:.1f}",
+            *(f"{statistics.median(own) / rate:.1f}" for rate in peers),
             f"{runs[name][0]['loss']:.3f}",
         ]
         for name, own in rates.items()
     )
-    print_table(["Gossip learning", "Steps/s", "Ratio", "Loss after 50 rounds"], rows)
+    print_table(
+        ["Gossip learning", "Steps/s", "Ratio", "To evaluated", "Loss after 50 rounds"], rows
+    )
 
     def seconds(runtime: str, agents: int) -> float:
         return statistics.median(

@@ -7,6 +7,7 @@ neighbours once a round, at its own moment; the receiver merges it and makes one
 import json
 import sys
 import time
+import types
 
 import networkx as nx
 import numpy as np
@@ -21,9 +22,13 @@ def data(agents):
     return features, 1.0 * (generator.logistic(size=len(margins)) < margins)
 
 
-def with_gossipy(features, labels, graph, rounds):
-    """Without evaluation, and with 10 ticks a round: it visits every node at each tick."""
+def with_gossipy(features, labels, graph, rounds, evaluated):
+    """With 10 ticks a round, since it visits every node at each. If `evaluated`, a tenth of the
+    models are scored on 1,000 rows after each round."""
     import torch
+
+    # It imports this only to download data, and does not declare it.
+    sys.modules["torchvision"] = types.ModuleType("torchvision")
     from gossipy.core import AntiEntropyProtocol, ConstantDelay, StaticP2PNetwork
     from gossipy.model import TorchModel
     from gossipy.model.handler import TorchModelHandler
@@ -35,19 +40,24 @@ def with_gossipy(features, labels, graph, rounds):
     class Logistic(TorchModel):
         def __init__(self):
             super().__init__()
-            self.weight = torch.nn.Parameter(torch.zeros(DIMENSION))
+            self.weight = torch.nn.Parameter(torch.zeros(DIMENSION, 1))
 
         def init_weights(self):
             pass
 
         def forward(self, x):
             nonlocal steps
-            steps += 1
+            steps += self.training
             return x @ self.weight
 
-    class NoTestSet:
+    rows, targets = torch.tensor(features).float(), torch.tensor(labels[:, None]).float()
+
+    class TestSet:
         def has_test(self):
-            return False
+            return evaluated
+
+        def get_eval_set(self):
+            return rows[:1000], targets[:1000, 0].long()
 
     def handler():
         criterion = torch.nn.functional.binary_cross_entropy_with_logits
@@ -57,17 +67,17 @@ def with_gossipy(features, labels, graph, rounds):
 
     torch.set_num_threads(1)
     network = StaticP2PNetwork(len(graph), nx.to_numpy_array(graph, range(len(graph))))
-    columns = (torch.tensor(own).float().split(ROWS_EACH) for own in (features, labels))
+    columns = rows.split(ROWS_EACH), targets.split(ROWS_EACH)
     nodes = {
         agent: GossipNode(agent, (shard, None), 10, handler(), network)
         for agent, shard in enumerate(zip(*columns, strict=True))
     }
     simulator = GossipSimulator(
-        nodes, NoTestSet(), 10, AntiEntropyProtocol.PUSH, delay=ConstantDelay(1)
+        nodes, TestSet(), 10, AntiEntropyProtocol.PUSH, delay=ConstantDelay(1), sampling_eval=0.1
     )
     simulator.init_nodes()
     simulator.start(rounds)
-    models = [node.model_handler.model.weight.detach().numpy() for node in nodes.values()]
+    models = [node.model_handler.model.weight.detach().numpy()[:, 0] for node in nodes.values()]
     return steps, np.array(models)
 
 
@@ -94,8 +104,8 @@ def main(contender, agents, rounds):
     graph = nx.Graph(nx.to_scipy_sparse_array(graph, range(len(graph))))
 
     def solve(count):
-        if contender == "gossipy":
-            return with_gossipy(features, labels, graph, count)
+        if contender.startswith("gossipy"):
+            return with_gossipy(features, labels, graph, count, contender.endswith("evaluated"))
         return ours(features, labels, graph, count, contender)
 
     _, models = solve(50)  # It also loads the libraries.

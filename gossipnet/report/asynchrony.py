@@ -64,7 +64,7 @@ def staleness(results: Comparison) -> Drawing:
         axes.grid(True)
     caption = (
         "Each agent in the first trial. An update's staleness is how many updates the others made "
-        "while it was computed; a message's, how many were made while it was on its way to the agent."
+        "while it was computed; a message's, how many were made while it was on its way."
     )
     return Drawing(figure, caption + some)
 

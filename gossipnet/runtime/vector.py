@@ -279,16 +279,17 @@ class VectorEngine:
     def react(self, span: Span, clock: EventClock) -> tuple[Report, Rounds]:
         assert self._desk is not None
         desk = self._desk
-        desk.begin(span)
         with (
             self._problem.working(),
             collector_paused(len(desk.nodes)),
             np.errstate(all="ignore"),
             noting_warnings() as warnings,
         ):
+            desk.begin(span, clock)
             for order in clock.orders(span.first, span.last, span.evaluated):
-                clock.absorb(order, desk.handle(order))
-        return desk.report(warnings), clock.rounds
+                desk.handle(order.round, order.events)
+                desk.finish(order)
+            return desk.report(warnings), clock.rounds
 
     def _regroup_if_needed(self) -> None:
         setting = self._context.setting

@@ -1,7 +1,7 @@
 """The queue of an asynchronous run's events, and the rounds that it is cut into.
 
-The clock hands out orders and is told the agents' actions. It is the same in every runtime, and
-an order never reaches past the end of a round, so the numbers do not depend on who handles them.
+It hands out events and is told the agents' actions: after each event, or where agents are in other
+processes, after a batch in which none can cause anything before the last. The numbers are the same.
 """
 
 import math
@@ -25,7 +25,6 @@ from gossipnet.network.events.orders import (
     LOST,
     START,
     WELCOME,
-    Action,
     Event,
     Order,
     Parcel,
@@ -43,6 +42,7 @@ _FUTILE_EVENTS = 10
 """For each agent. After so many with no computation or message under way, a round is given up."""
 _MOST_EVENTS, _MOST_EVENTS_A_LINK = 10**6, 100
 _MOST_BYTES_IN_FLIGHT = 2**32
+_END_OF_BATCH: Any = object()
 
 
 class Habits(NamedTuple):
@@ -92,6 +92,9 @@ class EventClock:
         self._paused = np.zeros(self._n + 1, bool)
         self._asleep: set[int] = set()
         self._discarded: list[Parcel] = []
+        self._welcomes: list[Event] | None = None
+        self._horizon: float | None = None
+        """While a batch is gathered, the soonest that its events can cause another."""
 
     def save(self) -> dict[str, Any]:
         """At the end of a span."""
@@ -118,7 +121,7 @@ class EventClock:
         self._departed, self._begun = list(saved["departed"]), list(saved["begun"])
 
     def orders(self, first: int, last: int, evaluated: Sequence[int]) -> Iterator[Order]:
-        """Those of some rounds. `absorb` must be told of each before the next is asked for."""
+        """Those of some rounds. An event's actions must be known before the next one is taken."""
         wanted, began, opened_at = set(evaluated), time.perf_counter(), self.now
         totals, spent, finished = [], [], []
         self._timeline: list[tuple[int, int, float, float]] = []
@@ -128,8 +131,9 @@ class EventClock:
             self._round = round
             yield from self._open_round()
             if round:
-                yield from self._play_round()
-            yield Order(round, [], self._take_discarded(), round in wanted)
+                yield Order(round, self._events_of_round())
+            discarded, self._discarded = self._discarded, []
+            yield Order(round, [], discarded, round in wanted)
             totals.append(self._post.close_round())
             totals[-1]["end"] = self.now
             spent.append(self._ledger.close_round(self.now, self._paused))
@@ -146,10 +150,6 @@ class EventClock:
             table[name] = sums[name]
         costs = self._post.columns(table, first, opened_at)
         return costs | staleness_of(sums) | {"max_staleness": sums["max_staleness"]}
-
-    def _take_discarded(self) -> list[Parcel]:
-        discarded, self._discarded = self._discarded, []
-        return discarded
 
     def _open_round(self) -> Iterator[Order]:
         round, faults = self._round, self._faults
@@ -208,32 +208,86 @@ class EventClock:
         self._ready = dict.fromkeys(np.flatnonzero(starting).tolist(), now)
         for route in [] if habits.has_server else self.routes.welcomes(self._round):
             pairs = list(zip(route.senders.tolist(), route.receivers.tolist(), strict=True))
-            self._welcomes: list[Event] = []
+            self._welcomes = []
             yield Order(self._round, [(now, by, 0, GREET, by, to, "", 0) for by, to in pairs])
             expected = Counter(route.receivers.tolist())
-            yield Order(self._round, [(*own[:7], expected[own[4]]) for own in self._welcomes])
+            welcomes, self._welcomes = self._welcomes, None
+            yield Order(self._round, [(*own[:7], expected[own[4]]) for own in welcomes])
         for agent, ready in self._ready.items():
             self._joining.add(agent)
             self._push((ready, agent, 0, START, agent, 0, "", 0))
 
-    def _play_round(self) -> Iterator[Order]:
+    def _events_of_round(self) -> Iterator[Event]:
         """Until n updates are made, or none can be."""
-        goal, futile, handled = self._updates + self._n, 0, 0
-        while self._updates < goal and futile <= _FUTILE_EVENTS * self._n:
-            updates, is_futile = self._updates, not self._under_way
-            if not (events := self._next_events(goal)):
-                self._require_hope()
+        queue, ledger, most_futile = self._queue, self._ledger, _FUTILE_EVENTS * self._n
+        goal, futile = self._updates + self._n, 0
+        for _ in range(self._most_events):
+            if self._horizon is not None and not (
+                queue and queue[0][0] < self._horizon and self._under_way
+            ):
+                yield _END_OF_BATCH
+            if not queue or len(queue) > self._most_queued:
+                break
+            event = heappop(queue)
+            self.now, _, _, kind, agent, _, _, stamp = event
+            if kind != ALARM and kind != LOST:
+                self._under_way -= 1
+            elif not self._under_way:
+                futile += 1
+            if agent in self._asleep and self._sleeps_through(event):
+                continue
+            if kind == COMPUTED:
+                staleness, futile = self._updates - stamp, 0
+                self._updates += 1
+                ledger.updates[agent] += 1
+                ledger.samples[agent] += self._begun[agent]
+                ledger.staleness[agent] += staleness
+                if staleness > ledger.stalest:
+                    ledger.stalest = staleness
+            elif kind == ARRIVED:
+                ledger.arrivals[agent] += 1
+                ledger.message_staleness[agent] += self._updates - stamp
+            yield event
+            if self._updates == goal or futile > most_futile:
                 return
-            yield Order(self._round, events, self._take_discarded() if self._discarded else ())
-            futile = 0 if self._updates > updates else futile + is_futile * len(events)
-            handled += len(events)
-            if handled > self._most_events or len(self._queue) > self._most_queued:
-                raise RunError(
-                    f"round {self._round} has had {handled:,} events for "
-                    f"{self._updates + self._n - goal:,} updates, and {len(self._queue):,} more "
-                    "are on their way: the agents send, or set alarms, far more than they compute",
-                    self._round,
-                )
+        if not queue:
+            self._require_hope()
+            return
+        raise RunError(
+            f"round {self._round} has had only {self._updates + self._n - goal:,} updates, and "
+            f"{len(queue):,} events are waiting: the agents send, or set alarms, far more than "
+            "they compute",
+            self._round,
+        )
+
+    def batches(self, order: Order) -> Iterator[Order]:
+        """The order in parts that can each be handled at once. `absorb` takes their `Minutes`."""
+        events: list[Event] = []
+        self._moments: list[tuple[float, int]] = []
+        self._horizon = math.inf
+        for event in order.events:
+            if event is not _END_OF_BATCH:
+                events.append(event)
+                self._moments.append((self.now, self._updates))
+                self._horizon = min(self._horizon, self.now + self._lookahead[event[4]])
+            elif events:
+                yield Order(order.round, events)
+                events, self._moments, self._horizon = [], [], math.inf
+        self._horizon = None
+        if events or order.discarded or order.look:
+            yield order._replace(events=events)
+
+    def absorb(self, entries: Sequence[Sequence[Any]]) -> None:
+        actions: dict[int, Any] = {
+            COMPUTED: self.compute,
+            ALARM: self.set_alarm,
+            ARRIVED: self.send,
+        }
+        latest = self.now, self._updates
+        for place, kind, *arguments in sorted(entries, key=lambda entry: entry[0]):
+            self.now, self._updates = self._moments[place]
+            actions[kind](*arguments)
+        self.now, self._updates = latest
 
     def _require_hope(self) -> None:
         if not (self._parked or max(self._turnovers, default=0) > self._round):
@@ -246,32 +300,6 @@ class EventClock:
                 f"its way, so the method can never go on{hint}",
                 self._round,
             )
-
-    def _next_events(self, goal: int) -> list[Event]:
-        queue, ledger, horizon = self._queue, self._ledger, math.inf
-        events: list[Event] = []
-        while queue and queue[0][0] < horizon and self._updates < goal:
-            event = heappop(queue)
-            now, _, _, kind, agent, _, _, stamp = event
-            self.now = now
-            self._under_way -= kind != ALARM and kind != LOST
-            if agent in self._asleep and self._sleeps_through(event):
-                continue
-            if kind == COMPUTED:
-                staleness = self._updates - stamp
-                self._updates += 1
-                ledger.updates[agent] += 1
-                ledger.samples[agent] += self._begun[agent]
-                ledger.staleness[agent] += staleness
-                if staleness > ledger.stalest:
-                    ledger.stalest = staleness
-            elif kind == ARRIVED:
-                ledger.arrivals[agent] += 1
-                ledger.message_staleness[agent] += self._updates - stamp
-            events.append((*event[:7], self._updates))  # The stamp of whatever it causes.
-            if (safe := now + self._lookahead[agent]) < horizon:
-                horizon = safe
-        return events
 
     def _sleeps_through(self, event: Event) -> bool:
         _, origin, sequence, kind, agent, _, form, _ = event
@@ -295,69 +323,78 @@ class EventClock:
     def _is_present(self, agent: int) -> bool:
         return not self._faults.absences or bool(self.routes.present(self._round)[agent])
 
-    def absorb(self, order: Order, actions: Sequence[Action]) -> None:
-        """Nothing that an agent begins ends before all that it has sent has begun to leave, so a
-        link holds at most one message in wait."""
-        events, ledger, departed = order.events, self._ledger, self._departed
-        is_drawn = self._round <= TIMELINE_ROUNDS
-        for place, kind, sequence, amount, receiver, form in actions:
-            now, _, _, cause, agent, _, _, stamp = events[place]
-            if kind == ARRIVED:
-                if cause == GREET:
-                    self._greet(agent, sequence, amount, receiver, form)
-                    continue
-                fate, departure, end, way_back = self._post.send(
-                    now, agent, receiver, amount, False
-                )
-                if departure > departed[agent]:
-                    departed[agent] = departure
-                event = (end, agent, sequence, ARRIVED, receiver, receiver, form, stamp)
-                if fate != DELIVERED:
-                    self._lose(event, now, way_back)
-                    continue
-            else:
-                seconds = self._sample_seconds[agent]
-                if kind == ALARM:
-                    end = now + max(amount, seconds)
-                else:
-                    self._begun[agent] = int(amount)
-                    seconds *= max(amount, 1) * self._slowdown(agent)
-                    end = ledger.computes_until[agent] = now + seconds
-                    ledger.compute_s[agent] += seconds
-                ledger.occupy(agent, now, end)
-                event = (max(end, departed[agent]), agent, sequence, kind, agent, 0, "", stamp)
-            heappush(self._queue, event)
-            if kind != ALARM:
-                self._under_way += 1
-                if is_drawn:
-                    self._draw(agent, receiver, now, end)
+    def compute(self, agent: int, sequence: int, samples: int) -> None:
+        seconds = self._sample_seconds[agent] * (samples or 1)
+        if self._network.slow_probability:
+            seconds *= self._slowdown(agent)
+        ledger, self._begun[agent] = self._ledger, samples
+        end = ledger.computes_until[agent] = self.now + seconds
+        ledger.compute_s[agent] += seconds
+        self._under_way += 1
+        self._occupy(agent, sequence, COMPUTED, end)
+        if self._round <= TIMELINE_ROUNDS:
+            self._draw(agent, -1, end)
+
+    def set_alarm(self, agent: int, sequence: int, seconds: float) -> None:
+        self._occupy(agent, sequence, ALARM, self.now + max(seconds, self._sample_seconds[agent]))
+
+    def _occupy(self, agent: int, sequence: int, kind: int, end: float) -> None:
+        """Nothing that an agent begins ends before all that it has sent has begun to leave. So a
+        hasty sender is held up, and its links' queues stay short."""
+        self._ledger.occupy(agent, self.now, end)
+        due = max(end, self._departed[agent])
+        heappush(self._queue, (due, agent, sequence, kind, agent, 0, "", self._updates))
+
+    def send(self, agent: int, sequence: int, receiver: int, payload: float, form: str) -> None:
+        if self._welcomes is not None:
+            self._greet(self._welcomes, agent, sequence, receiver, payload, form)
+            return
+        fate, departure, arrival, way_back = self._post.send(
+            self.now, agent, receiver, payload, False
+        )
+        if departure > self._departed[agent]:
+            self._departed[agent] = departure
+        event = (arrival, agent, sequence, ARRIVED, receiver, receiver, form, self._updates)
+        if fate != DELIVERED:
+            self._lose(event, way_back)
+            return
+        heappush(self._queue, event)
+        self._under_way += 1
+        if self._round <= TIMELINE_ROUNDS:
+            self._draw(agent, receiver, arrival)
 
     def _slowdown(self, agent: int) -> float:
-        if not self._network.slow_probability:
-            return 1.0
         chance = draws.single(self._straggler_stream, agent, self._ledger.updates[agent] + 1)
         return self._network.slowdown if chance < self._network.slow_probability else 1.0
 
-    def _lose(self, message: Event, now: float, way_back: float) -> None:
+    def _lose(self, message: Event, way_back: float) -> None:
         arrival, sender, sequence, _, receiver, _, form, _ = message
         self._discarded.append((receiver, sender, sequence, form))
-        soonest = now + self._sample_seconds[sender]  # Or retries could take no time at all.
+        soonest = self.now + self._sample_seconds[sender]  # Or retries could take no time.
         self._notify(receiver, max(arrival, soonest), message)
         self._notify(sender, max(arrival + way_back, soonest), message)
 
-    def _greet(self, sender: int, sequence: int, payload: float, joiner: int, form: str) -> None:
+    def _greet(
+        self,
+        welcomes: list[Event],
+        sender: int,
+        sequence: int,
+        joiner: int,
+        payload: float,
+        form: str,
+    ) -> None:
         """The joiner has the model at once, so that it can be passed on, but starts only when it
         has arrived."""
         sent = self._ready.get(sender, self.now)
         _, _, arrival, _ = self._post.send(sent, sender, joiner, payload, True)
         self._ready[joiner] = max(self._ready[joiner], arrival)
-        self._welcomes.append((self.now, sender, sequence, WELCOME, joiner, joiner, form, 0))
+        welcomes.append((self.now, sender, sequence, WELCOME, joiner, joiner, form, 0))
 
-    def _draw(self, agent: int, receiver: int, start: float, end: float) -> None:
+    def _draw(self, agent: int, receiver: int, end: float) -> None:
         is_shown = agent == self._n or agent % math.ceil(self._n / _TIMELINE_AGENTS) == 0
         if is_shown and self._timeline_rows < _TIMELINE_ROWS:
             self._timeline_rows += 1
-            self._timeline.append((agent, receiver, start, end))
+            self._timeline.append((agent, receiver, self.now, end))
 
     def in_flight(self) -> list[Parcel]:
         waiting = (*self._queue, *self._parked.values())

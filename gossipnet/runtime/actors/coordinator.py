@@ -15,7 +15,6 @@ from gossipnet.packing import Malformed
 from gossipnet.runtime import reports, snapshots
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.protocol import Barrier, Control, Member, Roster
-from gossipnet.runtime.actors.socket_desk import seconds_until
 from gossipnet.runtime.actors.transport import Sockets, parse
 from gossipnet.runtime.block import name_agents
 from gossipnet.runtime.spec import Fetched, Job, Judge, Report, Setting, Snapshot, Span, WorkersLost
@@ -135,13 +134,11 @@ class Coordinator:
         homes = [identity for identity, agents in self._crew.items() for _ in agents]
         homes.append(homes[0])  # The server's.
         for order in clock.orders(span.first, span.last, span.evaluated):
-            concerned = {homes[event[4]] for event in order.events}
-            concerned |= {homes[receiver] for receiver, *_ in order.discarded}
-            if (early := seconds_until(order, span.origin)) > 0:
-                time.sleep(early)
-            answers = self._ask(self._crew if order.look else concerned, order=order)
-            actions = [action for answer in answers for action in answer["actions"]]
-            clock.absorb(order, sorted(actions, key=lambda action: action[0]))
+            for batch in clock.batches(order):
+                concerned = {homes[event[4]] for event in batch.events}
+                concerned |= {homes[receiver] for receiver, *_ in batch.discarded}
+                answers = self._ask(self._crew if batch.look else concerned, order=batch)
+                clock.absorb([entry for answer in answers for entry in answer["actions"]])
 
     def _ask(self, workers: Collection[bytes], **content: Any) -> list[Control]:
         for identity in workers:

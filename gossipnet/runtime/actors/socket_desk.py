@@ -1,20 +1,16 @@
 """Asynchronous agents whose messages cross their own sockets."""
 
+import asyncio
 import time
 from collections.abc import Iterable, Sequence
 
-from gossipnet.network.events.orders import ARRIVED, WELCOME, Action, Order, Parcel
+from gossipnet.network.events.orders import ARRIVED, WELCOME, Minutes, Order, Parcel
 from gossipnet.network.frames import HEADER_BYTES
 from gossipnet.problems.base import Plain
 from gossipnet.runtime.actors.mailbox import PostOffice
 from gossipnet.runtime.events.desk import Desk
 from gossipnet.runtime.events.letters import Letter, Stationery
 from gossipnet.runtime.oracle import RunContext
-
-
-def seconds_until(order: Order, origin: float | None) -> float:
-    """Under real-time pacing, until the order's events are due."""
-    return 0.0 if origin is None or not order.events else origin + order.events[-1][0] - time.time()
 
 
 class SocketDesk(Desk):
@@ -29,12 +25,21 @@ class SocketDesk(Desk):
         for receiver in to:
             self._office.sender_to(receiver)(frame)
 
-    async def obey(self, order: Order) -> list[Action]:
-        """The frames that an order needs were sent for an earlier one."""
-        parcels = [(e[4], e[1], e[2], e[6]) for e in order.events if e[3] in (ARRIVED, WELCOME)]
-        if parcels or order.discarded:
-            await self.collect([*parcels, *order.discarded])
-        return self.handle(order)
+    async def obey(self, order: Order, origin: float | None, minutes: Minutes | None) -> None:
+        """The frames that an event needs were sent for an earlier order, or within this process."""
+        for place, event in enumerate(order.events):
+            due, sender, sequence, kind, agent, _, form, _ = event
+            if agent not in self._by_id:
+                continue
+            if origin is not None and (early := origin + due - time.time()) > 0:
+                await asyncio.sleep(early)
+            if kind in (ARRIVED, WELCOME):
+                await self.collect([(agent, sender, sequence, form)])
+            if minutes:
+                minutes.place = place
+            self.handle(order.round, (event,))
+        await self.collect(order.discarded)
+        self.finish(order)
 
     async def collect(self, parcels: Sequence[Parcel]) -> None:
         """From the sockets into the inboxes, where a snapshot finds them."""

@@ -19,7 +19,7 @@ from gossipnet import plugins
 from gossipnet.errors import InputError, RunError, noting_warnings
 from gossipnet.limits import raise_descriptor_limit, require_agent_memory
 from gossipnet.network.events.clock import EventClock
-from gossipnet.network.events.orders import Order
+from gossipnet.network.events.orders import Minutes, Order
 from gossipnet.network.meter import PhaseTiming
 from gossipnet.packing import Malformed
 from gossipnet.problems import build_problem
@@ -27,7 +27,7 @@ from gossipnet.runtime import reports
 from gossipnet.runtime.actors import protocol
 from gossipnet.runtime.actors.actor import Actor
 from gossipnet.runtime.actors.mailbox import PostOffice
-from gossipnet.runtime.actors.socket_desk import SocketDesk, seconds_until
+from gossipnet.runtime.actors.socket_desk import SocketDesk
 from gossipnet.runtime.actors.transport import Sockets, parse
 from gossipnet.runtime.block import collector_paused
 from gossipnet.runtime.keeper import Journal, Keeper
@@ -66,6 +66,7 @@ class Worker:
         self._desk: SocketDesk | None = None
         self._clock: EventClock | None = None
         self._warnings: list[Any] = []
+        self._minutes = Minutes()
         self._playing: asyncio.Task[None] | None = None
         self._span = Span(0, 0)
         self._consulting: list[Actor] = []
@@ -223,23 +224,25 @@ class Worker:
             self._playing = self._loop.create_task(self._react(self._desk, message))
 
     async def _react(self, desk: SocketDesk, message: dict[str, Any]) -> None:
-        answer: dict[str, Any] = {"actions": []}
+        answer, minutes = {}, self._minutes
+        minutes.entries = []
         try:
             with self._problem.working(), noting_warnings() as warnings:
                 if "span" in message:
                     self._span, self._warnings = Span(*message["span"]), []
-                    desk.begin(self._span)
-                if "order" in message:
-                    answer["actions"] = await desk.obey(Order(*message["order"]))
                 if "clock" in message:
-                    answer |= await self._react_alone(desk, message["clock"])
-                if "in_flight" in message:
+                    answer = await self._react_alone(desk, message["clock"])
+                elif "span" in message:
+                    desk.begin(self._span, minutes)
+                elif "order" in message:
+                    await desk.obey(Order(*message["order"]), self._span.origin, minutes)
+                else:
                     await desk.collect(message["in_flight"])
             self._warnings += warnings
             if "clock" in message or "in_flight" in message:
                 answer["report"] = list(desk.report(self._warnings))
             self._playing = None
-            self._tell("reacted", **answer)
+            self._tell("reacted", actions=minutes.entries, **answer)
         except Exception as error:
             self._fail(error)
 
@@ -248,14 +251,13 @@ class Worker:
         clock = self._clock = self._clock or self._setting.event_clock(
             self._context.job, model_bytes
         )
-        clock.load(saved)
         with collector_paused(len(desk.nodes)):
+            clock.load(saved)
+            desk.begin(span, clock)
             for order in clock.orders(span.first, span.last, span.evaluated):
-                if span.origin is not None and (early := seconds_until(order, span.origin)) > 0:
-                    await asyncio.sleep(early)
-                clock.absorb(order, await desk.obey(order))
+                await desk.obey(order, span.origin, None)
             await desk.collect(clock.in_flight())
-        return {"clock": clock.save(), "rounds": list(clock.rounds)}
+            return {"clock": clock.save(), "rounds": list(clock.rounds)}
 
     async def _play(self, span: Span, judged: bool) -> None:
         assert self._office is not None

@@ -8,7 +8,6 @@ import numpy as np
 from gossipnet import draws
 from gossipnet.agent import Array, Compressed, State
 from gossipnet.asynchronous import Message, exact
-from gossipnet.network.events.orders import ARRIVED
 from gossipnet.problems.base import Plain
 from gossipnet.runtime import messages
 from gossipnet.runtime import state as states
@@ -104,9 +103,7 @@ class Correspondent:
         self._sequence += 1
         desk.deliver(to, self._sequence, letter, stationery)
         for receiver in to:
-            desk.actions.append(
-                (desk.place, ARRIVED, self._sequence, letter.payload, receiver, letter.form)
-            )
+            desk.actions.send(self.id, self._sequence, receiver, letter.payload, letter.form)
         if self._context.forger:
             self._remember(letter.message)
 

@@ -10,7 +10,7 @@ import numpy as np
 from gossipnet import plugins
 from gossipnet.agent import Array
 from gossipnet.errors import InputError, RunError
-from gossipnet.network.events.orders import Action, Order
+from gossipnet.network.events.orders import Actions, Event, Order
 from gossipnet.network.lines import lines_of
 from gossipnet.network.names import link_key
 from gossipnet.problems.base import Plain
@@ -46,9 +46,6 @@ class Desk:
         for node, own in zip(self.nodes, saved, strict=True):
             if own is not None:
                 node.restore(own)
-        self.actions: list[Action] = []
-        self.place = 0
-        """That of the event which is being handled, in its order."""
         self._round = self._epoch = -1
         self._contacts: dict[int, Contacts] = {}
         self._span_start: list[Plain] = []
@@ -100,8 +97,8 @@ class Desk:
         lying = np.isin(self._graph.senders, self._context.setting.faults.byzantine)
         return {*self._graph.receivers[lying].tolist(), self._n}
 
-    def begin(self, span: Span) -> None:
-        self._span, self._began = span, perf_counter()
+    def begin(self, span: Span, actions: Actions) -> None:
+        self._span, self._began, self.actions = span, perf_counter(), actions
         if span.again:
             for node, saved in zip(self.nodes, self._span_start, strict=True):
                 node.restore(saved)
@@ -110,29 +107,29 @@ class Desk:
         for node in self.nodes:
             node.journal = Journal()
 
-    def handle(self, order: Order) -> list[Action]:
-        round, events, discarded, look = order
+    def handle(self, round: int, events: Iterable[Event]) -> None:
+        """Those that happen to its own agents. What these do goes to `actions`."""
         if round != self._round:
             epoch = sum(turnover <= round for turnover in self._context.turnovers)
             self._contacts = self._contacts if epoch == self._epoch else {}
             self._round, self._epoch = round, epoch
-        by_id, self.actions = self._by_id, []
-        for receiver, sender, sequence, _ in discarded:
-            if receiver in by_id:
-                del by_id[receiver].inbox[sender, sequence]
-        try:
-            for self.place, event in enumerate(events):
-                if (node := by_id.get(event[4])) is not None:
-                    node.react(event, round)
-        except (InputError, RunError):
-            raise
-        except (Exception, SystemExit) as error:
-            who = "the server" if event[4] == self._n else f"agent {event[4]}"
-            raise RunError(f"{who}, round {round}: {plugins.blame(error)}", round) from error
-        if look:
-            for node in self.nodes:
-                node.keep_models(self._span)
-        return self.actions
+        by_id = self._by_id
+        for event in events:
+            try:
+                by_id[event[4]].react(event, round)
+            except (InputError, RunError):
+                raise
+            except (Exception, SystemExit) as error:
+                who = "the server" if event[4] == self._n else f"agent {event[4]}"
+                raise RunError(f"{who}, round {round}: {plugins.blame(error)}", round) from error
+
+    def finish(self, order: Order) -> None:
+        """What an order asks for beside its events."""
+        for receiver, sender, sequence, _ in order.discarded:
+            if receiver in self._by_id:
+                del self._by_id[receiver].inbox[sender, sequence]
+        for node in self.nodes if order.look else ():
+            node.keep_models(self._span)
 
     def report(self, warnings: list[Any]) -> Report:
         for node in self.nodes:

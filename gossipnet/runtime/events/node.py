@@ -119,9 +119,7 @@ class Node(Correspondent, Keeper):
             self._result = result
             self._computations += 1
             self._sequence += 1
-            self._desk.actions.append(
-                (self._desk.place, COMPUTED, self._sequence, self._spent, -1, "")
-            )
+            self._desk.actions.compute(self.id, self._sequence, int(self._spent))
 
     def _charge(self, sample: Sample, times: Any) -> None:
         if not self._is_computing:
@@ -168,7 +166,7 @@ class Node(Correspondent, Keeper):
             )
         self._alarm = self._sequence = self._sequence + 1
         seconds = seconds if type(seconds) is float else np.asarray(seconds, float).item()
-        self._desk.actions.append((self._desk.place, ALARM, self._sequence, seconds, -1, ""))
+        self._desk.actions.set_alarm(self.id, self._sequence, seconds)
 
 
 def _kept(result: Any, samples: int) -> Any:
