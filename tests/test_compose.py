@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import TROUBLED, lab_fixture, tables, undisturbed  # noqa: F401
+from processes import SCENARIO, TROUBLED, lab_fixture, tables, undisturbed  # noqa: F401
 
 import gossipnet
 
@@ -54,6 +54,17 @@ def test_the_quickstart_on_three_workers_equals_the_local_run(up, lab):
     up(RESULTS=lab.folder / "new")
     assert tables("new/quickstart") == undisturbed("quickstart")
     assert Path("new/quickstart/report.html").stat().st_uid == (os.getuid() or 1000)
+
+
+def test_asynchronous_methods_across_containers(up, lab):
+    methods = [{"name": name, "step_size": 0.05} for name in ("ad-psgd", "r-fast", "fedbuff")]
+    network = SCENARIO["network"] | {"compute": {"uniform": ["1ms", "8ms"]}}
+    Path("study").mkdir()
+    scenario = SCENARIO | {"algorithm": methods, "network": network, "faults": {"drop": 0.1}}
+    Path(lab.write(scenario)).rename("study/s.toml")
+    chosen = {"FOLDER": Path("study").resolve(), "SCENARIO": "s.toml", "WORKERS": 3}
+    up(**chosen, RESULTS=lab.folder / "new", OPTIONS="--no-report")
+    assert tables("new/s") == undisturbed("study/s.toml")
 
 
 def test_a_users_study_with_a_container_per_agent_and_a_crash(up, lab):

@@ -7,6 +7,7 @@ import signal
 import stat
 from pathlib import Path
 
+import matrix_world
 import pytest
 from processes import (
     SCENARIO,
@@ -43,24 +44,34 @@ FAULTS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def long_results():
-    return gossipnet.run(LONG, "vector", jobs=1)
+ASYNCHRONOUS = SCENARIO | {
+    "rounds": 100,
+    "network": SCENARIO["network"] | {"compute": {"uniform": ["1ms", "8ms"]}},
+    "faults": {"drop": 0.2, "pause": 0.1, "join": [{"agents": [2], "round": 30}]},
+    "algorithm": [{"name": name, "step_size": 0.02} for name in matrix_world.ASYNCHRONOUS],
+}
+STUDIES = {"in rounds": LONG, "asynchronous": ASYNCHRONOUS}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GOSSIPNET_FAULT_CASES", 5))))
-def test_a_kill_at_a_random_moment_changes_no_result(long_results, lab, seed):
+@pytest.fixture(scope="module", params=STUDIES)
+def study(request):
+    return STUDIES[request.param], gossipnet.run(STUDIES[request.param], "vector", jobs=1)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GOSSIPNET_FAULT_CASES", 4))))
+def test_a_kill_at_a_random_moment_changes_no_result(study, lab, seed):
+    scenario, long_results = study
     victim, placement, moment = FAULTS[seed % len(FAULTS)]
     size = sum(map(os.path.getsize, long_results.folder.glob("runs/*.rows"))) * (
         moment == "running"
     )
     saboteur = map(str, (Path(__file__).with_name("saboteur.py"), victim, seed, size))
-    status, errors = ending(lab.command("run", LONG, *placement, program=saboteur))
+    status, errors = ending(lab.command("run", scenario, *placement, program=saboteur))
     assert Path("struck").exists()
     assert status == (-signal.SIGKILL if victim in ("coordinator", "checkpoint") else 0), errors
     lab.assert_clean()
     if status:
-        run(LONG, ("vector", "actors")[seed % 2], resume=True, jobs=1)
+        run(scenario, ("vector", "actors")[seed % 2], resume=True, jobs=1)
     elif (victim, placement, moment) == FAULTS[0]:
         assert "killed by signal 9" in " ".join(gossipnet.load("out").notes)
     assert tables("out") == tables(long_results.folder)

@@ -45,7 +45,7 @@ def staleness(results: Comparison) -> Drawing:
         if len(results.points) == 1
         else range(len(runs))
     )
-    looks = [look(place) | {"linestyle": ""} for place in places]
+    looks: Any = [look(place) | {"linestyle": ""} for place in places]
     names = [results.name_of(run.point, run.algorithm) for run in runs]
     legend: Any = [(Line2D([], [], **own), name) for own, name in zip(looks, names, strict=True)]
     figure, panels = sheet([""] * len(_COLUMNS), 3, (2.4, 2.0), legend)
@@ -59,7 +59,8 @@ def staleness(results: Comparison) -> Drawing:
             axes.set_yscale("log")
         else:
             axes.set_ylim(bottom=0)
-        axes.set(xlabel="Agent", ylabel=title)
+        label_axis(axes.yaxis, "", values.max(), title)
+        axes.set(xlabel="Agent")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid(True)
     caption = (
@@ -105,7 +106,7 @@ def _draw(axes: Axes, rows: Array, n: int) -> None:
     end = sent[-1, 2] if len(sent) == _MOST_MESSAGES else rows[-1, 2]
     end = max(end, rows[:, 3].min()) if end else rows[:, 3].max()
     agents, _, starts, ends = rows[rows[:, 1] < 0].T
-    bars: Any = {"color": COMPUTE_COLOUR, "edgecolor": "#7a5400", "linewidth": 0.4}
+    bars: Any = {"color": COMPUTE_COLOUR, "edgecolor": "#3d2a00", "linewidth": 0.6}
     axes.barh(np.searchsorted(shown, agents), ends - starts, 0.5, starts, **bars)
     segments: Any = np.stack([sent[:, 2:], np.searchsorted(shown, sent[:, :2])], axis=2)
     axes.add_collection(LineCollection(segments, colors=TRANSFER_COLOUR, linewidths=0.6, alpha=0.7))

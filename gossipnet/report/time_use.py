@@ -62,7 +62,7 @@ def time_split(results: Comparison, answer: Answer) -> Drawing:
     shown = means[:_MOST_BARS]
     names = [shortened(results.name_of(*key), 56) for key in shown.index]
     edges = np.cumsum([np.zeros(len(shown)), *shown[list(_PARTS)].to_numpy().T], 0)
-    margins = 0.3 + CHARACTER * max(map(len, names)), 2.6, 0.5
+    margins = 0.3 + CHARACTER * max(map(len, names)), 3.1, 0.5
     figure, (axes,) = sheet([""], 1, (3.6, 0.15 + 0.24 * len(shown)), _legend(), margins)
     _boxes(axes, np.arange(len(shown)), edges)
     axes.set(xlim=(0, edges.max() or 1), ylim=(len(shown) - 0.4, -0.6))

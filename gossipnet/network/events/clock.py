@@ -1,14 +1,10 @@
-"""The queue of an asynchronous run's events, and the rounds that it is cut into.
-
-It hands out events and is told the agents' actions: after each event, or where agents are in other
-processes, after a batch in which none can cause anything before the last. The numbers are the same.
-"""
+"""An asynchronous run's events in their order, cut into rounds. It implements `Actions`."""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from heapq import heappop, heappush
+from heapq import heappop
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +12,7 @@ import numpy as np
 from gossipnet import draws
 from gossipnet.agent import Array
 from gossipnet.errors import RunError
+from gossipnet.network.events.agenda import Agenda
 from gossipnet.network.events.ledger import Ledger, staleness_of
 from gossipnet.network.events.orders import (
     ALARM,
@@ -42,7 +39,8 @@ _FUTILE_EVENTS = 10
 """For each agent. After so many with no computation or message under way, a round is given up."""
 _MOST_EVENTS, _MOST_EVENTS_A_LINK = 10**6, 100
 _MOST_BYTES_IN_FLIGHT = 2**32
-_END_OF_BATCH: Any = object()
+END_OF_BATCH: Any = object()
+"""Stands among the events where they pass the `horizon`."""
 
 
 class Habits(NamedTuple):
@@ -72,28 +70,22 @@ class EventClock:
         self._straggler_stream = draws.stream(network.seed, trial, "straggler")
         seconds = network.agents["compute"][:-1]
         self._sample_seconds = [*seconds.tolist(), float(seconds.min())]
-        self._lookahead = np.minimum(self._sample_seconds, post.least_latency).tolist()
         links = len(self.routes.topology.backbone.senders) + 2 * self._n
         self._most_events = _MOST_EVENTS + _MOST_EVENTS_A_LINK * links
         in_flight = min(_MOST_BYTES_IN_FLIGHT // habits.model_bytes, 2 * _MOST_EVENTS)
         self._most_queued = max(in_flight, 8 * links)
 
         self.now = 0.0
-        self._queue: list[Event] = []
-        self._parked: dict[Any, Event] = {}
-        """What is due for agents that are paused, or that wait for their first model."""
-        self._joining: set[int] = set()
-        self._updates = self._under_way = self._timeline_rows = 0
+        self.updates = self._timeline_rows = 0
+        self._agenda = Agenda(self._n, habits.hears_of_losses)
         self._ledger = Ledger.empty(self._n)
         self._departed = [0.0] * (self._n + 1)
         """When the last of each agent's messages has begun to leave."""
         self._begun = [0] * self._n
         """The samples of each agent's computation."""
         self._paused = np.zeros(self._n + 1, bool)
-        self._asleep: set[int] = set()
-        self._discarded: list[Parcel] = []
         self._welcomes: list[Event] | None = None
-        self._horizon: float | None = None
+        self.horizon: float | None = None
         """While a batch is gathered, the soonest that its events can cause another."""
 
     def save(self) -> dict[str, Any]:
@@ -101,10 +93,8 @@ class EventClock:
         return {
             "post": self._post.save(),
             "now": self.now,
-            "queue": list(self._queue),
-            "parked": list(self._parked.values()),
-            "joining": sorted(self._joining),
-            "counts": [self._updates, self._under_way, self._timeline_rows],
+            "agenda": self._agenda.save(),
+            "counts": [self.updates, self._timeline_rows],
             "ledger": self._ledger.save(),
             "departed": list(self._departed),
             "begun": list(self._begun),
@@ -112,13 +102,15 @@ class EventClock:
 
     def load(self, saved: dict[str, Any]) -> None:
         self._post.load(saved["post"])
-        self.now, self._joining = saved["now"], set(saved["joining"])
-        self._queue, self._parked = list(map(tuple, saved["queue"])), {}  # type: ignore[arg-type]
-        for event in saved["parked"]:
-            self._park(tuple(event))  # type: ignore[arg-type]
-        self._updates, self._under_way, self._timeline_rows = saved["counts"]
+        self._agenda.load(saved["agenda"])
+        self.now = saved["now"]
+        self.updates, self._timeline_rows = saved["counts"]
         self._ledger = Ledger(**Ledger(**saved["ledger"]).save())
         self._departed, self._begun = list(saved["departed"]), list(saved["begun"])
+
+    def lookahead(self) -> list[float]:
+        """For each agent, how soon an event of its own can cause another anywhere."""
+        return np.minimum(self._sample_seconds, self._post.least_latency).tolist()
 
     def orders(self, first: int, last: int, evaluated: Sequence[int]) -> Iterator[Order]:
         """Those of some rounds. An event's actions must be known before the next one is taken."""
@@ -132,7 +124,7 @@ class EventClock:
             yield from self._open_round()
             if round:
                 yield Order(round, self._events_of_round())
-            discarded, self._discarded = self._discarded, []
+            discarded, self._agenda.discarded = self._agenda.discarded, []
             yield Order(round, [], discarded, round in wanted)
             totals.append(self._post.close_round())
             totals[-1]["end"] = self.now
@@ -155,32 +147,15 @@ class EventClock:
         round, faults = self._round, self._faults
         if faults.can_pause:
             self._paused = self.routes.paused(round)
+            self._agenda.open_round(self._paused, self.routes.present(round))
         self._post.open_round(round, self._paused)
         if round == 0:
             starting = np.flatnonzero(np.append(faults.present(0), self._habits.has_server))
-            self._wake()
             yield Order(0, [(0.0, agent, 0, START, agent, 0, "", 0) for agent in starting.tolist()])
         elif round in self._turnovers:
             yield from self._turn_over()
         if faults.can_pause:
-            self._wake()
-
-    def _wake(self) -> None:
-        self._asleep = set(np.flatnonzero(self._paused).tolist()) | self._joining
-        for key, event in list(self._parked.items()):
-            if event[4] not in self._asleep:
-                del self._parked[key]
-                self._push((self.now, *event[1:]))
-
-    def _push(self, event: Event) -> None:
-        heappush(self._queue, event)
-        self._under_way += event[3] not in (ALARM, LOST)
-
-    def _park(self, event: Event) -> None:
-        """One notice stands for all messages of a kind that a sender could not get through."""
-        _, origin, sequence, kind, agent, receiver, form, _ = event
-        is_repeated = kind == LOST and agent == receiver
-        self._parked[agent, origin, kind, receiver, form if is_repeated else sequence] = event
+            self._agenda.wake(self.now)
 
     def _turn_over(self) -> Iterator[Order]:
         """Leavers forget what they were doing, and so does everybody if the method restarts."""
@@ -191,19 +166,9 @@ class EventClock:
         else:
             starting = np.append(present & ~before, False)
         is_reset = starting | np.append(before & ~present, False)
-        waiting, self._queue, self._under_way = self._queue + list(self._parked.values()), [], 0
-        self._parked = {}
-        for event in waiting:
-            due, origin, sequence, kind, agent, _, form, _ = event
-            if not is_reset[agent]:
-                self._push((max(due, now), *event[1:]))
-            elif kind == ARRIVED:
-                self._discarded.append((agent, origin, sequence, form))
-                if not is_reset[origin]:
-                    self._notify(origin, max(due, now), event)
+        self._agenda.forget(is_reset, now)
         for agent in np.flatnonzero(is_reset).tolist():
             self._ledger.abort(agent, now)
-            self._joining.discard(agent)
 
         self._ready = dict.fromkeys(np.flatnonzero(starting).tolist(), now)
         for route in [] if habits.has_server else self.routes.welcomes(self._round):
@@ -214,31 +179,34 @@ class EventClock:
             welcomes, self._welcomes = self._welcomes, None
             yield Order(self._round, [(*own[:7], expected[own[4]]) for own in welcomes])
         for agent, ready in self._ready.items():
-            self._joining.add(agent)
-            self._push((ready, agent, 0, START, agent, 0, "", 0))
+            self._agenda.joining.add(agent)
+            self._agenda.push((ready, agent, 0, START, agent, 0, "", 0))
 
     def _events_of_round(self) -> Iterator[Event]:
         """Until n updates are made, or none can be."""
-        queue, ledger, most_futile = self._queue, self._ledger, _FUTILE_EVENTS * self._n
-        goal, futile = self._updates + self._n, 0
+        agenda, ledger, most_futile = self._agenda, self._ledger, _FUTILE_EVENTS * self._n
+        queue = agenda.queue
+        goal, futile = self.updates + self._n, 0
         for _ in range(self._most_events):
-            if self._horizon is not None and not (
-                queue and queue[0][0] < self._horizon and self._under_way
+            if self.horizon is not None and not (
+                queue and queue[0][0] < self.horizon and agenda.under_way
             ):
-                yield _END_OF_BATCH
+                yield END_OF_BATCH
             if not queue or len(queue) > self._most_queued:
                 break
             event = heappop(queue)
-            self.now, _, _, kind, agent, _, _, stamp = event
+            self.now, origin, _, kind, agent, _, _, stamp = event
             if kind != ALARM and kind != LOST:
-                self._under_way -= 1
-            elif not self._under_way:
+                agenda.under_way -= 1
+            elif not agenda.under_way:
                 futile += 1
-            if agent in self._asleep and self._sleeps_through(event):
+            if agent in agenda.asleep and agenda.sleeps_through(
+                event, self._sample_seconds[origin]
+            ):
                 continue
             if kind == COMPUTED:
-                staleness, futile = self._updates - stamp, 0
-                self._updates += 1
+                staleness, futile = self.updates - stamp, 0
+                self.updates += 1
                 ledger.updates[agent] += 1
                 ledger.samples[agent] += self._begun[agent]
                 ledger.staleness[agent] += staleness
@@ -246,51 +214,22 @@ class EventClock:
                     ledger.stalest = staleness
             elif kind == ARRIVED:
                 ledger.arrivals[agent] += 1
-                ledger.message_staleness[agent] += self._updates - stamp
+                ledger.message_staleness[agent] += self.updates - stamp
             yield event
-            if self._updates == goal or futile > most_futile:
+            if self.updates == goal or futile > most_futile:
                 return
         if not queue:
             self._require_hope()
             return
         raise RunError(
-            f"round {self._round} has had only {self._updates + self._n - goal:,} updates, and "
+            f"round {self._round} has had only {self.updates + self._n - goal:,} updates, and "
             f"{len(queue):,} events are waiting: the agents send, or set alarms, far more than "
             "they compute",
             self._round,
         )
 
-    def batches(self, order: Order) -> Iterator[Order]:
-        """The order in parts that can each be handled at once. `absorb` takes their `Minutes`."""
-        events: list[Event] = []
-        self._moments: list[tuple[float, int]] = []
-        self._horizon = math.inf
-        for event in order.events:
-            if event is not _END_OF_BATCH:
-                events.append(event)
-                self._moments.append((self.now, self._updates))
-                self._horizon = min(self._horizon, self.now + self._lookahead[event[4]])
-            elif events:
-                yield Order(order.round, events)
-                events, self._moments, self._horizon = [], [], math.inf
-        self._horizon = None
-        if events or order.discarded or order.look:
-            yield order._replace(events=events)
-
-    def absorb(self, entries: Sequence[Sequence[Any]]) -> None:
-        actions: dict[int, Any] = {
-            COMPUTED: self.compute,
-            ALARM: self.set_alarm,
-            ARRIVED: self.send,
-        }
-        latest = self.now, self._updates
-        for place, kind, *arguments in sorted(entries, key=lambda entry: entry[0]):
-            self.now, self._updates = self._moments[place]
-            actions[kind](*arguments)
-        self.now, self._updates = latest
-
     def _require_hope(self) -> None:
-        if not (self._parked or max(self._turnovers, default=0) > self._round):
+        if not (self._agenda.parked or max(self._turnovers, default=0) > self._round):
             hint = "; if it waits for an answer, handle `lost`" * (
                 not self._habits.hears_of_losses
                 and (self._faults.can_lose or self._faults.can_pause)
@@ -301,28 +240,6 @@ class EventClock:
                 self._round,
             )
 
-    def _sleeps_through(self, event: Event) -> bool:
-        _, origin, sequence, kind, agent, _, form, _ = event
-        if kind == START:
-            self._joining.discard(agent)
-            self._wake()
-            return False
-        if kind == ARRIVED and self._paused[agent]:  # Its sender must not wait for the pause.
-            self._discarded.append((agent, origin, sequence, form))
-            self._notify(agent, self.now, event)
-            self._notify(origin, self.now + self._sample_seconds[origin], event)
-        else:
-            self._park(event)
-        return True
-
-    def _notify(self, agent: int, when: float, message: Event) -> None:
-        if self._habits.hears_of_losses and agent < self._n and self._is_present(agent):
-            _, sender, sequence, _, _, receiver, form, _ = message
-            self._push((when, sender, sequence, LOST, agent, receiver, form, 0))
-
-    def _is_present(self, agent: int) -> bool:
-        return not self._faults.absences or bool(self.routes.present(self._round)[agent])
-
     def compute(self, agent: int, sequence: int, samples: int) -> None:
         seconds = self._sample_seconds[agent] * (samples or 1)
         if self._network.slow_probability:
@@ -330,7 +247,6 @@ class EventClock:
         ledger, self._begun[agent] = self._ledger, samples
         end = ledger.computes_until[agent] = self.now + seconds
         ledger.compute_s[agent] += seconds
-        self._under_way += 1
         self._occupy(agent, sequence, COMPUTED, end)
         if self._round <= TIMELINE_ROUNDS:
             self._draw(agent, -1, end)
@@ -343,7 +259,7 @@ class EventClock:
         hasty sender is held up, and its links' queues stay short."""
         self._ledger.occupy(agent, self.now, end)
         due = max(end, self._departed[agent])
-        heappush(self._queue, (due, agent, sequence, kind, agent, 0, "", self._updates))
+        self._agenda.push((due, agent, sequence, kind, agent, 0, "", self.updates))
 
     def send(self, agent: int, sequence: int, receiver: int, payload: float, form: str) -> None:
         if self._welcomes is not None:
@@ -354,25 +270,18 @@ class EventClock:
         )
         if departure > self._departed[agent]:
             self._departed[agent] = departure
-        event = (arrival, agent, sequence, ARRIVED, receiver, receiver, form, self._updates)
+        event = (arrival, agent, sequence, ARRIVED, receiver, receiver, form, self.updates)
         if fate != DELIVERED:
-            self._lose(event, way_back)
+            soonest = self.now + self._sample_seconds[agent]  # Or retries could take no time.
+            self._agenda.lose(event, max(arrival, soonest), max(arrival + way_back, soonest))
             return
-        heappush(self._queue, event)
-        self._under_way += 1
+        self._agenda.push(event)
         if self._round <= TIMELINE_ROUNDS:
             self._draw(agent, receiver, arrival)
 
     def _slowdown(self, agent: int) -> float:
         chance = draws.single(self._straggler_stream, agent, self._ledger.updates[agent] + 1)
         return self._network.slowdown if chance < self._network.slow_probability else 1.0
-
-    def _lose(self, message: Event, way_back: float) -> None:
-        arrival, sender, sequence, _, receiver, _, form, _ = message
-        self._discarded.append((receiver, sender, sequence, form))
-        soonest = self.now + self._sample_seconds[sender]  # Or retries could take no time.
-        self._notify(receiver, max(arrival, soonest), message)
-        self._notify(sender, max(arrival + way_back, soonest), message)
 
     def _greet(
         self,
@@ -397,8 +306,7 @@ class EventClock:
             self._timeline.append((agent, receiver, self.now, end))
 
     def in_flight(self) -> list[Parcel]:
-        waiting = (*self._queue, *self._parked.values())
-        return [(e[4], e[1], e[2], e[6]) for e in waiting if e[3] == ARRIVED]
+        return self._agenda.in_flight()
 
     def link_totals(self) -> Columns:
         return self._post.link_totals()

@@ -9,6 +9,7 @@ import numpy as np
 import zmq
 
 from gossipnet.errors import RunError
+from gossipnet.network.events.batches import Batches
 from gossipnet.network.events.clock import EventClock, Rounds
 from gossipnet.network.trace import Trace
 from gossipnet.packing import Malformed
@@ -133,12 +134,13 @@ class Coordinator:
     def _give_orders(self, span: Span, clock: EventClock) -> None:
         homes = [identity for identity, agents in self._crew.items() for _ in agents]
         homes.append(homes[0])  # The server's.
+        batches = Batches(clock)
         for order in clock.orders(span.first, span.last, span.evaluated):
-            for batch in clock.batches(order):
+            for batch in batches.of(order):
                 concerned = {homes[event[4]] for event in batch.events}
                 concerned |= {homes[receiver] for receiver, *_ in batch.discarded}
                 answers = self._ask(self._crew if batch.look else concerned, order=batch)
-                clock.absorb([entry for answer in answers for entry in answer["actions"]])
+                batches.absorb([entry for answer in answers for entry in answer["actions"]])
 
     def _ask(self, workers: Collection[bytes], **content: Any) -> list[Control]:
         for identity in workers:
