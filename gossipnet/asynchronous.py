@@ -6,7 +6,7 @@ An agent computes and hears messages at the same time. Models have shape (1, d).
 from abc import abstractmethod
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic import model_validator
 
@@ -89,6 +89,9 @@ class AsyncAgent(AsyncServer, Protocol):
     def set_alarm(self, seconds: float) -> None:
         """Have `alarm` called after this long, in place of any that was set before."""
 
+    def random(self) -> float:
+        """One draw on [0, 1)."""
+
     def random_neighbor(self) -> int | None:
         """None if it has none."""
 
@@ -108,6 +111,10 @@ class AsyncAgent(AsyncServer, Protocol):
 
 class AsyncAlgorithm(Algorithm):
     """A method whose agents wait for no round. A handler changes `state`, or returns a new one."""
+
+    counts_updates: ClassVar[bool] = True
+    """Whether an agent weighs in its objective by the updates that it makes. A note then says if
+    those are far from equal."""
 
     @model_validator(mode="after")
     def _batches_are_not_allocated(self) -> Self:
@@ -133,7 +140,7 @@ class AsyncAlgorithm(Algorithm):
 
     def received(self, agent: AsyncAgent, state: State, message: Message, /) -> State | None:
         """A message has arrived, whether or not the agent is computing."""
-        return None
+        raise TypeError(f"a message has arrived, but {type(self).__name__} defines no `received`")
 
     def alarm(self, agent: AsyncAgent, state: State, /) -> State | None:
         return None

@@ -92,7 +92,9 @@ NEVER = Outcome(False, (0, 0, 0), math.inf)
 class Curve:
     """One run's errors, of which lower is better, at its evaluated rounds."""
 
-    def __init__(self, rounds: Array, errors: Array, by_ratio: bool) -> None:
+    def __init__(self, rounds: Array, errors: Array, by_ratio: bool, since: int = 0) -> None:
+        """`since` is the round in which its agents last changed. Its pace counts from there."""
+        self._since = since
         self._all_rounds, self._all_errors = rounds, errors
         self._rows = standard_rows(rounds)
         self._rounds, self._errors = rounds[self._rows], errors[self._rows]
@@ -103,12 +105,12 @@ class Curve:
         self._tail = min(self._row_at(1 - TAIL), max(0, len(self._rows) - 5))
 
     @classmethod
-    def of(cls, metric: str, rounds: Array, values: Array) -> "Curve | None":
+    def of(cls, metric: str, rounds: Array, values: Array, since: int = 0) -> "Curve | None":
         """None if the run has no value of this metric, or ends on an infinite one."""
         known = np.isfinite(values)
         if not known.any() or np.isinf(values[-1]):
             return None
-        return cls(rounds[known], as_error(metric, values[known]), falls_to_zero(metric))
+        return cls(rounds[known], as_error(metric, values[known]), falls_to_zero(metric), since)
 
     @property
     def start(self) -> float:
@@ -166,6 +168,11 @@ class Curve:
         low, middle, high = self._all_rounds[[earliest, counted, max(latest, counted)]].tolist()
         return Outcome(True, (low, middle, high))
 
+    def missed_share(self, level: float, outcome: Outcome) -> float:
+        """Of the evaluations in the later half of the rounds since the level was reached."""
+        later = self._all_errors[self._all_rounds >= (outcome.rounds[1] + self._rounds[-1]) / 2]
+        return float((later > level).mean()) if len(later) >= _FEWEST_TO_CONFIRM else 0.0
+
     def _first_meeting(self, row: int, level: float) -> int:
         """Among all evaluations, where the streak begins that meets the level at or after `row`."""
         meeting = np.flatnonzero(self._errors[row:] <= level)
@@ -179,8 +186,10 @@ class Curve:
 
         A run that is too short to tell, or is still gathering speed, could get there at any time.
         """
-        last, half, quarter = self._rounds[-1], self._row_at(0.5), self._row_at(0.75)
-        if last < _FEWEST_ROUNDS_FOR_A_TREND or not half < quarter < len(self._rounds) - 1:
+        last = self._rounds[-1]
+        length = last - self._since
+        half, quarter = np.searchsorted(self._rounds, self._since + np.array([0.5, 0.75]) * length)
+        if length < _FEWEST_ROUNDS_FOR_A_TREND or not half < quarter < len(self._rounds) - 1:
             return 0.0
         heights, noise = self._scaled(self._typical), self._noise
 

@@ -5,6 +5,7 @@ Only the random numbers come from gossipnet. Links have a latency each, and no l
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 from matrix_world import FEATURES, L2, ROWS, SEED, SIGMAS, TARGETS, D, N, World
@@ -144,30 +145,41 @@ def ad_psgd(sim):
 
 def async_push_sum(sim):
     mass = np.hstack([np.zeros((N, D)), np.ones((N, 1))])
-    pushed, taken = np.zeros_like(mass), np.zeros((N, *mass.shape))
+    pushed, taken = np.zeros((2, N, *mass.shape))
+    unanswered, resting_until, busy = np.zeros((N, N), int), [0.0] * N, set()
 
-    def take(i, j, total):
-        mass[i] += total - taken[i, j]
-        taken[i, j] = total
+    def hear(i, j, total=None):
+        if total is not None:
+            mass[i] += total - taken[i, j]
+            taken[i, j] = total
         sim.x[i] = mass[i, :-1] / mass[i, -1]
+        unanswered[i, j] = 0
+        try_turn(i)
 
-    def turn(i, ended):
-        def finish(g):
-            mass[i, :-1] -= A * g
-            gives = mass[i, -1] >= 0.5
-            if gives:
-                mass[i] /= 2
-                pushed[i] += mass[i] / len(sim.out[i])
-            total = pushed[i].copy()
-            for j in sim.out[i] if gives or sim.drop else ():
-                sim.send(i, j, D + 1, lambda j=j: take(j, i, total))
-            sim.x[i] = mass[i, :-1] / mass[i, -1]
-            ended()
+    def try_turn(i):
+        if i in busy or sim.now < resting_until[i] or unanswered[i, sim.out[i]].min() >= 2:
+            return
+        busy.add(i)
+        resting_until[i] = sim.now + sim.period(i)
+        sim.at(sim.period(i), i, lambda: try_turn(i))
+        sim.compute(i, sim.x[i].copy(), 1, lambda g: finish(i, g))
 
-        sim.compute(i, sim.x[i].copy(), 1, finish)
+    def finish(i, g):
+        mass[i, :-1] -= A * g
+        share = mass[i] / (2 * len(sim.out[i])) * (mass[i, -1] >= 0.25)
+        for j in [j for j in sim.out[i] if unanswered[i, j] < 2]:
+            mass[i] -= share
+            total = pushed[i, j] + share
+            pushed[i, j] = total
+            unanswered[i, j] += i in sim.out[j]
+            numbers = (D + 1) * bool(share[-1] or sim.drop)
+            sim.send(i, j, numbers, partial(hear, j, i, total), partial(hear, j, i))
+        sim.x[i] = mass[i, :-1] / mass[i, -1]
+        busy.remove(i)
+        try_turn(i)
 
     for i in range(N):
-        sim.take_turns(i, turn)
+        try_turn(i)
 
 
 def r_fast(sim):
@@ -219,7 +231,7 @@ def gossip_learning(sim):
             train(i)
 
     def period(i):
-        return max(sim.period(i), Q * BATCH * SECONDS[i])
+        return max(sim.period(i), Q * BATCH * SECONDS[i]) * (0.5 + sim.uniform(i))
 
     def push(i):
         j, letter = sim.peer(i), (x[i].copy(), age[i])
@@ -227,7 +239,7 @@ def gossip_learning(sim):
         sim.at(period(i), i, lambda: push(i))
 
     for i in range(N):
-        sim.at(period(i) * (1 + sim.uniform(i)), i, lambda i=i: push(i))
+        sim.at(period(i), i, lambda i=i: push(i))
         train(i)
 
 

@@ -74,6 +74,39 @@ def test_nobody_waits_for_a_straggler():
         assert agents["updates"].tolist() == approx([349] * 3 + [7] + [349] * 3, abs=1)
 
 
+def test_a_period_is_kept():
+    methods = [method | {"period": "50ms"} for method in METHODS[1:4]]
+    ends = small.run(*methods, rounds=200).metrics.groupby("algorithm")["emulated_s"].max()
+    assert ends.tolist() == approx([10] * 3, rel=0.03)
+    with pytest.raises(InputError, match="period: 5 has no unit"):
+        small.run(METHODS[2] | {"period": 5})
+
+
+def test_push_sum_keeps_mixing_beside_a_straggler():
+    straggling = {"compute": "10ms", "stragglers": {"agents": [3], "slowdown": 50}}
+    results = small.run(METHODS[1], rounds=300, network=straggling)
+    assert results.metrics["messages"].iloc[-1] > 1.5 * 300 * 7
+    assert min(results.state("async-push-sum")["w"]) > 0.2
+    assert "made from 6 to 349 updates" in results.notes[0]
+
+
+def test_fedbuff_is_stable_with_many_clients():
+    data, method = {"source": "synthetic", "rows": 3000, "features": 6}, {"step_size": 1.0}
+    methods = [method | {"name": name, "batch_size": 16} for name in ("fedbuff", "fedavg")]
+    results = small.run(*methods, rounds=60, topology={"agents": 100}, data=data)
+    assert (results.summary()["final"] < 0.05 * results.metrics["distance_sq"][0]).all()
+
+
+def test_a_winner_that_keeps_leaving_the_target_is_called_out():
+    class Swinging(gossipnet.Algorithm):
+        async def step(self, agent, s):
+            agent.record(error=1 / agent.round + (agent.round % 3 == 0))
+            return gossipnet.State(x=await agent.mix(s.x))
+
+    answer = small.run(Swinging, rounds=300, evaluate_every=1, metric="error").answer(0.5)
+    assert "Swinging does not stay there: 3" in answer
+
+
 def test_one_agent_steps_as_it_would_in_rounds():
     methods = [{"name": name, "step_size": 0.05} for name in ("dsgd", "ad-psgd", "async-push-sum")]
     models = small.run(*methods, topology={"agents": 1}).models

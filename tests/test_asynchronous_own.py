@@ -21,6 +21,9 @@ class Pushing(AsyncAlgorithm):
         s.x = s.x - 0.1 * g
         agent.send(agent.random_neighbor(), x=s.x)
 
+    def received(self, agent, s, message):
+        pass
+
 
 class Everything(AsyncAlgorithm):
     tolerates = frozenset(Condition)
@@ -146,12 +149,13 @@ def mistakes():
         return agent.gradient(s.x) if agent.round < 3 else None
 
     yield wrong(compute), "can never go on"
+    yield wrong(AsyncAlgorithm.received), "defines no `received`"
 
 
 @pytest.mark.parametrize(("method", "message"), list(mistakes()))
 def test_a_mistake_is_named(method, message):
     with pytest.raises(RunError, match=message):
-        small.run(method)
+        small.run(method, network={"compute": "1ms"})
 
 
 def test_a_flood_is_stopped(monkeypatch):

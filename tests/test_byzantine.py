@@ -189,6 +189,33 @@ def test_a_changed_attack_is_not_resumed(tmp_path):
         study(2)
 
 
+class Averaging(gossipnet.RobustAlgorithm):
+    async def step(self, agent, s):
+        return State(x=await agent.average(s.x))
+
+
+def test_notes_on_a_hopeless_defence():
+    faults = {"byzantine": {"agents": [0, 2], "attack": "alie"}}
+    notes = " ".join(small.run(DSGD | {"aggregator": "nna"}, faults=faults).notes)
+    assert "the honest agents' graph falls into 2 parts" in notes
+    assert "faulty = 1, but agent 1 has 2 Byzantine neighbours" in notes
+
+
+def test_an_attack_that_defeats_all_does_not_set_the_target():
+    sweep = {"faults.byzantine.attack": ["none", "sign-flip"]}
+    tables = {"dsgd": {"step_size": 0.02, "batch_size": "full"}}
+    results = run(tables, 600, noise=0.0, evaluate_every=5, sweep=sweep, **liar("alie"))
+    start, summary = results.metrics["distance_sq"][0], results.summary()
+    assert 0.6 * start < summary["final"][1] < 0.95 * start
+    assert summary["verdict"].tolist() == ["reached", "not reached"]
+
+
+def test_a_parameter_of_a_named_attack_can_be_swept():
+    sweep = {"faults.byzantine.attack.strength": [1, 2], "algorithm.dsgd.aggregator.faulty": [0, 1]}
+    results = small.run(DSGD | {"aggregator": "nna"}, sweep=sweep, **liar("alie"))
+    assert results.summary()["final"].nunique() == 4
+
+
 def liar(attack):
     return {"faults": {"byzantine": {"agents": [0], "attack": attack}}}
 
@@ -196,12 +223,26 @@ def liar(attack):
 @pytest.mark.parametrize(
     ("method", "changes", "message"),
     [
-        (DSGD | {"aggregator": "trimmed-mean"}, {}, "fewer than 3 neighbours, and agent 0 has 2"),
-        (DSGD | {"aggregator": "nna"}, {"topology": {"graph": nx.star_graph(6)}}, "agent 1 has 1"),
+        (
+            DSGD | {"aggregator": "trimmed-mean"},
+            {},
+            "fewer than 3 .* hears at most 2. Lower `faulty`",
+        ),
+        (
+            DSGD | {"aggregator": "nna"},
+            {"topology": {"graph": nx.star_graph(6)}},
+            "agent 1 hears at most 1",
+        ),
         (DSGD | {"aggregator": "trimed-mean"}, {}, "did you mean 'trimmed-mean'"),
         (DSGD | {"aggregator": {"name": "nna", "fauly": 1}}, {}, "did you mean 'faulty'"),
         (DSGD | {"name": "dsgt", "aggregator": "nna"}, {}, "takes no aggregator"),
-        (DSGD | {"name": "allreduce-sgd"}, liar("alie"), "needs every agent"),
+        (DSGD | {"name": "allreduce-sgd"}, liar("alie"), "no attack but label-flip"),
+        (
+            DSGD | {"aggregator": "trimmed-mean"},
+            {"topology": {"graph": "complete", "agents": 6}, "faults": {"participation": 0.5}},
+            "hears at most 2",
+        ),
+        ({"name": Averaging, "aggregator": "nna"}, {}, "replaces only agent.mix"),
         (DSGD, liar("signflip"), "faults.byzantine: .*did you mean 'sign-flip'"),
         (DSGD, liar("label-flip") | {"problem": {"loss": "average"}}, "needs labels"),
     ],

@@ -88,7 +88,7 @@ def test_dsgd_equals_its_matrix_form_and_is_judged_by_those_present():
     results = run({"dsgd": {"step_size": 0.05, "batch_size": 2}}, 50, faults=CHURN)
     assert_allclose(results.models["dsgd"], X, atol=1e-12)
     first, *_, last = results.metrics["distance_sq"]
-    assert results.metrics["round"].tolist() == [0, 20, 40, 50]
+    assert results.metrics["round"].tolist() == [0, 19, 20, 39, 40, 50]
     assert first == approx(np.square(optimum_of([0, 1, 2, 3])).sum())
     assert last == approx(np.square(X[STAYING] - optimum_of(STAYING)).sum(1).mean())
     with np.load(next(results.folder.glob("models/*"))) as saved:
@@ -158,6 +158,27 @@ def test_an_error_before_the_last_change_does_not_stop_the_run():
     faults = {"leave": [{"agents": [1], "round": 400}]}
     results = run(table, 2000, noise=0.0, faults=faults, stop={"error": 1e-4}, evaluate_every=10)
     assert 400 < results.summary()["round"][0] <= results.runs["round"][0] < 2000
+
+
+def test_a_run_that_ends_before_the_last_change_cannot_win():
+    exact = {"batch_size": "full", "step_size": 0.1}
+    tables = {"dsgt": exact, "scaffold": exact | {"step_size": 0.03}}
+    faults, budget = {"join": [{"agents": [5], "round": 400}]}, {"time": "0.8s"}
+    results = run(tables, 10**4, noise=0.0, faults=faults, stop=budget, evaluate_every=10)
+    summary = results.summary().set_index("algorithm")
+    assert summary.loc["scaffold", "final"] < summary.loc["dsgt", "final"]
+    assert summary["verdict"].tolist() == ["reached", "not reached"]
+    assert (
+        "Not judged, for ending before agents leave or join in round 400: scaffold"
+        in results.answer()
+    )
+
+
+def test_the_fall_after_a_join_is_not_taken_for_pace():
+    tables = {name: {"batch_size": "full", "step_size": 0.15} for name in ("dsgd", "dsgt")}
+    faults = {"join": [{"agents": [3, 4, 5], "round": 900}]}
+    results = run(tables, 1500, noise=0.0, faults=faults, evaluate_every=10)
+    assert results.summary(1e-12)["verdict"].tolist() == ["not reached", "reached"]
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import math
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,15 @@ class FedBuff(TwoStepSizes, Optimized, AsyncServerAlgorithm):
     tolerates = ANY_CODEC_OR_GRAPH | {Condition.ONE_WAY}
 
     buffer_size: Count | None = None
-    """K: by default 10, or the number of agents if that is less."""
+    """K: by default half of the agents, but at least 10 of them. The paper's 10 are for few clients
+    at a time: with all at work, n/K stale steps a round would diverge."""
     staleness_exponent: NonNegativeFloat = 0.5
     """e."""
 
     def derived(self, n: int, lam: float, rounds: int) -> dict[str, Any]:
-        return super().derived(n, lam, rounds) | self.unset(buffer_size=min(10, n))
+        return super().derived(n, lam, rounds) | self.unset(
+            buffer_size=max(min(10, n), math.ceil(n / 2))
+        )
 
     def start(self, agent: AsyncAgent) -> State:  # type: ignore[override]
         if is_joining := agent.round > 0:

@@ -21,13 +21,14 @@ class GossipLearning(Optimized, Paced):
     weigh_by_age: bool = False
     """Merge in the ratio of the two ages."""
 
-    def _period(self, agent: AsyncAgent) -> float:
-        """By default it does not send more often than it could train."""
+    def _pause(self, agent: AsyncAgent) -> float:
+        """A period on average. Agents with fixed phases would always be heard in one order, and
+        the last would count most. By default it does not send more often than it could train."""
         least = self.local_steps * agent.batch_time if self.period is None else 0.0
-        return max(self.period_of(agent), least)
+        return max(self.period_of(agent), least) * (0.5 + agent.random())
 
     def start(self, agent: AsyncAgent) -> State:  # type: ignore[override]
-        agent.set_alarm(self._period(agent) * (1 + agent.uniform().item()))
+        agent.set_alarm(self._pause(agent))
         return State(x=agent.x0, age=0, merges=1, trained_on=0)
 
     def alarm(self, agent: AsyncAgent, s: State) -> None:
@@ -35,7 +36,7 @@ class GossipLearning(Optimized, Paced):
             s.merges += 1  # Alone, it just trains.
         else:
             agent.send(peer, x=s.x, age=s.age)
-        agent.set_alarm(self._period(agent))
+        agent.set_alarm(self._pause(agent))
 
     def received(self, agent: AsyncAgent, s: State, message: Message) -> None:
         ages = s.age + message.age

@@ -20,6 +20,7 @@ class RFAST(Scheduled, Paced):
 
     paper = "R-FAST: Robust Fully-Asynchronous Stochastic Gradient Tracking over General Topology"
     tolerates = LOSSY_W | {Condition.DIRECTED}
+    counts_updates = False
 
     def start(self, agent: AsyncAgent) -> State:  # type: ignore[override]
         zero = np.zeros_like(agent.x0)

@@ -12,6 +12,7 @@ from gossipnet.analysis.wording import amount, listed, with_spread
 from gossipnet.store.records import MONEY
 
 _FAR_APART = 1.5
+_OFTEN = 0.2
 
 
 class Cell(NamedTuple):
@@ -41,19 +42,46 @@ class Answer:
         runs = self.comparison.records
         if self.has_target:
             text = self._outcome(self.standings)
+        elif self.curves.too_short:
+            text = "There is no winner."
         else:
             text = (
                 f"No method made real progress: none improved {self.metric} by "
                 f"{LEAST_PROGRESS:.0%} and kept that. There is no winner."
             )
-        text += self._cheapest()
+        text += self._unsteady() + self._cheapest()
         if silent := [row for row in self.standings.rows if not row.competes]:
             text += f" Left out of the race, for never mixing: {self._names(silent)}."
+        if short := [r for r in self.standings.rows if self._is_too_short(r)]:
+            text += (
+                f" Not judged, for ending before agents leave or join in round "
+                f"{max(self.curves.too_short.values()):,}: {self._names(short)}."
+            )
         if unfinished := sum(not run.finished for run in runs):
             text += f" {unfinished} of {len(runs)} runs did not finish."
         if differences := list(self.comparison.differences):
             text += f" This is not like for like: the folders differ in {listed(differences)}."
         return text
+
+    def _unsteady(self) -> str:
+        """A sentence on each leader whose typical error meets the target while many do not."""
+        text = ""
+        for row in self.standings.rows if len(self.standings.contests) == 1 else ():
+            if row.first[TIME] and (share := self._missed_share(row)) > _OFTEN:
+                text += (
+                    f" {self._names([row])} does not stay there: {share:.0%} of its later "
+                    "evaluations miss the target, and only its typical error meets it."
+                )
+        return text
+
+    def _missed_share(self, row: Standing) -> float:
+        level = verdict.as_error(self.metric, self.target)
+        pairs = zip(row.runs, row.outcomes, strict=True)
+        shares = [self.curves.curves[run.run].missed_share(level, own) for run, own in pairs]
+        return sum(shares) / len(shares)
+
+    def _is_too_short(self, row: Standing) -> bool:
+        return any(run.run in self.curves.too_short for run in row.runs)
 
     def _cheapest(self) -> str:
         """A sentence on money, if traffic has a price and there is one contest with a winner."""
@@ -74,7 +102,10 @@ class Answer:
         for word, level in (("looser", levels.looser), ("tighter", levels.tighter)):
             other = Standings(self.curves, verdict.as_error(self.metric, level))
             pairs = zip(other.winners(), self.standings.winners(), strict=True)
-            if any(theirs and theirs != ours for theirs, ours in pairs):
+            reads_alike = len(other.contests) > 1 and (
+                _across_points(other, "") == _across_points(self.standings, "")
+            )
+            if any(theirs and theirs != ours for theirs, ours in pairs) and not reads_alike:
                 sentences.append(f"At a {word} level the answer differs. {self._outcome(other)}")
         return sentences
 

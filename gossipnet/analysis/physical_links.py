@@ -25,7 +25,8 @@ class Loads:
         return load_of(replay.topology, replay.network, links)
 
     def busy_percent(self, run: str, load: Load) -> Array:
-        return 100 * load.busy_seconds / (self._seconds[run] or 1)
+        """An asynchronous run's bytes include some that it ended before sending."""
+        return (100 * load.busy_seconds / (self._seconds[run] or 1)).clip(max=100)
 
 
 def physical_links(comparison: Comparison) -> pd.DataFrame:

@@ -39,6 +39,9 @@ class Curves:
         self.methods: dict[tuple[int, str], list[RunRecord]] = {}
         self.curves: dict[str, Curve] = {}
         """Those of the runs whose values can count."""
+        self.too_short: dict[str, int] = {}
+        """Runs that ended before their agents' last change, whose errors are thus of another
+        problem, and the round of that change."""
         for run in comparison.records:
             self.methods.setdefault((run.point, run.algorithm), []).append(run)
             rows = self._rows.get(run.run)
@@ -46,12 +49,17 @@ class Curves:
                 continue
             turnovers = comparison.origins[run.run].point.turnovers
             own = verdict.upset_by(turnovers, self.metric, self._rounds[rows], values[rows])
-            if curve := Curve.of(self.metric, self._rounds[rows], own):
+            if (since := max(turnovers, default=0)) > self._rounds[rows[-1]]:
+                self.too_short[run.run] = since
+            elif curve := Curve.of(self.metric, self._rounds[rows], own, since):
                 self.curves[run.run] = curve
 
     def outcome(self, run: RunRecord, target: float) -> Outcome:
         if math.isnan(target):
             return verdict.NEVER
+        if run.run in self.too_short:
+            last = int(self._rounds[self._rows[run.run][-1]])
+            return Outcome(False, (0, last, last), self.too_short[run.run] / max(last, 1) - 1)
         if run.run not in self.curves:
             return verdict.NEVER if run.finished else verdict.NEVER._replace(lengths_short=0.0)
         return self.curves[run.run].outcome(verdict.as_error(self.metric, target), run.finished)

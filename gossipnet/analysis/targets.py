@@ -8,6 +8,8 @@ from gossipnet.verdict import Curve, falls_to_zero, higher_is_better
 
 LEAST_PROGRESS = 0.05
 """A method has made real progress if its error fell by this share."""
+_DEFEAT = 0.5
+"""A contest is lost by all if its best method made less than this share of another's progress."""
 _LEAST_RATIO = 1e-12
 """Further below the start, rounding decides more than the methods do."""
 _SHARES_OF_THE_WAY = {True: (0.4, 0.8), False: (0.9, 0.998)}
@@ -26,13 +28,16 @@ def automatic_levels(metric: str, contests: Sequence[Sequence[Sequence[Curve]]])
     """From the best method of each contest, given as the curves of each method's trials.
 
     No other method has a say, so adding poor ones changes nothing. Of several contests the one
-    with the loosest target counts, so that each has a finisher. None if nothing made progress.
+    with the loosest target counts, so that each has a finisher; but not one in which all methods
+    were defeated, whose target any would reach at once. None if nothing made progress.
     """
-    found = []
+    bests = []
     for methods in contests:
-        progressing = [trials for trials in methods if _made_progress(metric, trials)]
-        if progressing:
-            found.append(_levels_of(metric, min(progressing, key=_settled)))
+        if progressing := [trials for trials in methods if _made_progress(metric, trials)]:
+            bests.append(min(progressing, key=_settled))
+    furthest = max((_progress(metric, trials) for trials in bests), default=0)
+    undefeated = [trials for trials in bests if _progress(metric, trials) >= _DEFEAT * furthest]
+    found = [_levels_of(metric, trials) for trials in undefeated]
     return max(found, key=lambda levels: levels.target, default=None)
 
 
@@ -40,10 +45,16 @@ def _settled(trials: Sequence[Curve]) -> float:
     return max(curve.settled for curve in trials)
 
 
-def _made_progress(metric: str, trials: Sequence[Curve]) -> bool:
+def _progress(metric: str, trials: Sequence[Curve]) -> float:
+    """The share of the first error that is gone."""
     start = min(curve.start for curve in trials)
     size = 1 + start if higher_is_better(metric) else abs(start)  # The share that is wrong.
-    return max(curve.lowest for curve in trials) < start - LEAST_PROGRESS * size
+    gain = start - max(curve.lowest for curve in trials)
+    return gain / size if size else float(gain > 0)
+
+
+def _made_progress(metric: str, trials: Sequence[Curve]) -> bool:
+    return _progress(metric, trials) > LEAST_PROGRESS
 
 
 def _levels_of(metric: str, trials: Sequence[Curve]) -> Levels:

@@ -65,7 +65,8 @@ def staleness(results: Comparison) -> Drawing:
         axes.grid(True)
     caption = (
         "Each agent in the first trial. An update's staleness is how many updates the others made "
-        "while it was computed; a message's, how many were made while it was on its way."
+        "while it was computed; a message's, how many were made while it was on its way. "
+        "Updates at the very same time count in the order of their agents."
     )
     return Drawing(figure, caption + some)
 

@@ -27,6 +27,7 @@ class Heard(NamedTuple):
 class Hearing:
     def __init__(self, context: RunContext, agents: range) -> None:
         self._agents, self._forger, self._aggregator = agents, context.forger, context.aggregator
+        self._context = context
         self.is_plain = self._forger is None and self._aggregator is None
 
     def mixed(self, heard: Heard, layout: Layout, moment: Moment) -> list[Array]:
@@ -36,6 +37,7 @@ class Hearing:
         for position, (part, table) in enumerate(zip(layout.parts, heard.tables, strict=True)):
             out = np.empty((len(agents), part.width), table.dtype)
             if self._aggregator and part.rule == "W":
+                self._context.has_aggregated = True
                 for row in range(len(agents)):
                     out[row] = self._aggregated(*self.apart(heard, position, row, moment))
             else:

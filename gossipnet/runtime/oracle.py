@@ -49,6 +49,7 @@ class RunContext:
         self.routes = self.setting.routes(self.job)
         self.streams = {p: draws.stream(self.setting.seed, self.job.trial, p) for p in _PURPOSES}
         self.aggregator = aggregator_of(self.algorithm)
+        self.has_aggregated = False
         self.forger = Forger(faults, self.streams["attack"]) if faults.forges else None
         self.turnovers = frozenset(faults.turnovers)
         self.layouts: dict[Any, Any] = {}

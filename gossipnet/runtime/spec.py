@@ -60,7 +60,9 @@ class Setting:
     def event_clock(self, job: "Job", model_bytes: int, saved: Any = None) -> EventClock:
         method: Any = job.build_algorithm()
         restarts, has_server = method.on_turnover == "restart", method.has_server()
-        habits = Habits(has_server, restarts, method.hears_of_losses(), model_bytes)
+        habits = Habits(
+            has_server, restarts, method.hears_of_losses(), method.counts_updates, model_bytes
+        )
         sizing = Sizing(*job.sizing) if job.sizing else None
         post = Post(self.network, self.routes(job), job.trial, sizing, has_server)
         clock = EventClock(self.network, post, job.trial, habits)

@@ -213,7 +213,7 @@ class VectorEngine:
             self._setting, self._problem = setting, build_problem(setting.problem)
         self._blocks, self._desk = [], None
         context, count = RunContext(setting, self._problem, job), setting.n
-        self._context = context
+        self.context = context
         if job.asynchronous:
             alone = snapshots.regroup(snapshot, reports.split(count, count))
             self._desk = Desk(context, range(count), alone)
@@ -271,7 +271,7 @@ class VectorEngine:
             self._round_times[threads].append(elapsed / (span.last - span.first + 1))
             del self._round_times[threads][:-4]
             self._may_thread &= threads > 1 or elapsed / stages > _CHEAPEST_THREADED_STAGE
-        report = reports.report(self._context, self._blocks, span, began, warnings)
+        report = reports.report(self.context, self._blocks, span, began, warnings)
         if span.first == span.last == 0:
             self._regroup_if_needed()
         return report
@@ -292,11 +292,11 @@ class VectorEngine:
             return desk.report(warnings), clock.rounds
 
     def _regroup_if_needed(self) -> None:
-        setting = self._context.setting
-        if len(self._blocks) < setting.n and self._context.can_idle:
+        setting = self.context.setting
+        if len(self._blocks) < setting.n and self.context.can_idle:
             snapshot = [block.snapshot() for block in self._blocks]
-            if _needs_single_agents(self._context, snapshot):
-                self.open(setting, self._context.job, snapshot)
+            if _needs_single_agents(self.context, snapshot):
+                self.open(setting, self.context.job, snapshot)
 
     def fetch(self, agent: int, what: Fetched) -> Any:
         blocks: Sequence[Keeper] = self._desk.nodes if self._desk else self._blocks

@@ -95,8 +95,10 @@ class PointRecord(Record):
 
     @property
     def turnovers(self) -> list[int]:
-        faults = self.scenario["faults"]
-        return [change["round"] for key in ("leave", "join") for change in faults.get(key, [])]
+        """The rounds in which agents leave or join, as far as `rounds` goes."""
+        faults, most = self.scenario["faults"], self.scenario["rounds"]
+        rounds = [change["round"] for key in ("leave", "join") for change in faults.get(key, [])]
+        return [round for round in rounds if most is None or round <= most]
 
     @property
     def has_prices(self) -> bool:

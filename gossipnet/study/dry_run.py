@@ -34,6 +34,7 @@ class DryRun(NamedTuple):
     batch_sizes: Array
     starved_phase: int | None
     """The first phase of a round in which a deadline lets no message through."""
+    aggregates: bool = False
 
     def rounds_within(self, budgets: dict[str, float]) -> int | None:
         """How many rounds like these the budgets pay for; None if they cost nothing."""
@@ -84,7 +85,16 @@ def dry_run(
         alone.play(trace.part(slowest[0], slowest[-1] + 1))
         at_once = alone.link_totals()
     computing = meter.time_split()["compute_s"]
-    return DryRun(costs, links, at_once, computing, *traffic, sizes, tally.starved())
+    return DryRun(
+        costs,
+        links,
+        at_once,
+        computing,
+        *traffic,
+        sizes,
+        tally.starved(),
+        engine.context.has_aggregated,
+    )
 
 
 def _by_events(

@@ -46,7 +46,8 @@ class Evaluation(NamedTuple):
         else:
             standard = _affordable(*self.pace) if self.pace else verdict.standard_rounds()
             regular = standard[(standard >= first) & (standard <= last)].tolist()
-        turnovers = [round for round, *_ in self.cohorts if first <= round <= last]
+        edges = (round - before for round, *_ in self.cohorts for before in (0, 1))
+        turnovers = [round for round in edges if first <= round <= last]
         return sorted({*regular, *turnovers}) if turnovers else regular
 
     def split(self, metrics: Columns) -> tuple[Columns, Columns]:

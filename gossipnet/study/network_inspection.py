@@ -87,7 +87,16 @@ def bottleneck_facts(setting: Setting, dry: DryRun) -> dict[str, str]:
         busiest = int(load.busy_seconds.argmax())
         share = min(load.busy_seconds[busiest] / dry.costs["end_s"][-1], 1)
         facts["busiest link"] = f"{_described(load, busiest)}, sending {share:.1%} of the time"
-    return facts | {"bottleneck": _computing(setting, dry) or _bottleneck(setting, dry)}
+    return facts | {
+        "bottleneck": _own_pace(dry) or _computing(setting, dry) or _bottleneck(setting, dry)
+    }
+
+
+def _own_pace(dry: DryRun) -> str | None:
+    is_resting = (
+        "updates" in dry.costs and dry.costs["wait_s"].sum() > _BUSY * dry.costs["end_s"][-1]
+    )
+    return "its own period, by default the latency to its neighbours" if is_resting else None
 
 
 def _described(load: Load, entry: int) -> str:

@@ -1,5 +1,6 @@
 """Checks that an algorithm suits its graph, faults and codec, and keeps its `rowwise` claim."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from gossipnet.agent import (
 from gossipnet.algorithms import METHODS, find_method
 from gossipnet.asynchronous import AsyncAlgorithm
 from gossipnet.errors import InputError
+from gossipnet.limits import MAX_ROUNDS
 from gossipnet.network.codecs import Codec, PowerSGD
 from gossipnet.plugins import blame
 from gossipnet.problems import build_learner
@@ -25,8 +27,14 @@ from gossipnet.runtime.forgery import aggregator_of
 from gossipnet.runtime.spec import Job, Setting, Span
 from gossipnet.runtime.vector import VectorEngine
 
-NEEDS_EVERYONE = "needs every agent and link in every round, which [faults] denies"
 _TRIAL_ROUNDS = 3
+_MOST_ROUNDS_UNHEARD = 100
+
+
+def needs_everyone(setting: Setting) -> str:
+    if setting.faults.conditions() or setting.faults.absences:
+        return "needs every agent and link in every round, which [faults] denies"
+    return "adds up along a ring, in which no attack but label-flip is modelled"
 
 
 def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]:
@@ -57,31 +65,37 @@ def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]
     if method.needs_tree and not topology.is_tree:
         reasons.append("needs a fixed tree, such as the graphs path, star and tree")
     if method.needs_everyone and setting.faults.spoil_allreduce:
-        reasons.append(NEEDS_EVERYONE)
+        reasons.append(needs_everyone(setting))
     elif setting.faults.absences and method.on_turnover is None:
         reasons.append("does not say how it goes on when agents leave or join (`on_turnover`)")
-    reasons += _too_few_neighbors(method, setting)
     facts = topology.lam, topology.smallest_eigenvalue, topology.directed
     if not reasons:
         reasons += filter(None, [method.objection(GraphFacts(*facts, setting.faults.longest_gap))])
     return reasons
 
 
-def _too_few_neighbors(method: Algorithm, setting: Setting) -> list[str]:
-    if (aggregator := aggregator_of(method)) is None:
-        return []
-    topology, faults = setting.topology, setting.faults
-    for round in (1, *faults.turnovers):
-        graphs = topology.period or [topology.graph(round)]
-        present = faults.present(round)
-        heard = [np.add.reduceat(present[g.senders] & g.is_link, g.starts[:-1]) for g in graphs]
-        degrees = np.where(faults.judged(round), np.max(heard, 0), np.inf)
-        if degrees.min() < (needed := aggregator.fewest_neighbors()) and setting.n > 1:
-            return [
-                f"has an aggregator that takes nothing from fewer than {needed} neighbours, "
-                f"and agent {degrees.argmin()} has {degrees.min():.0f} in round {round}"
-            ]
-    return []
+def starved_aggregator(method: Algorithm, setting: Setting, job: Job) -> str | None:
+    """Names an honest agent that would discard all that it hears, round after round."""
+    if (aggregator := aggregator_of(method)) is None or setting.n == 1:
+        return None
+    faults, needed = setting.faults, aggregator.fewest_neighbors()
+    endless = faults.window[1] == MAX_ROUNDS
+    lasting = replace(faults, partitions=[], pauses=[], window=[1, MAX_ROUNDS if endless else 0])
+    routes = replace(setting, faults=lasting).routes(job)
+    for first, following in itertools.pairwise([1, *faults.turnovers, MAX_ROUNDS]):
+        most = np.where(faults.judged(first), 0, needed)
+        for round in range(first, min(following, first + _MOST_ROUNDS_UNHEARD)):
+            most = np.maximum(most, np.diff(routes.gossip(round).on_time.graph.starts) - 1)
+            if most.min() >= needed:
+                break
+        else:
+            # In a brief spell between two changes, that does little harm.
+            if following - first >= _MOST_ROUNDS_UNHEARD:
+                return (
+                    f"has an aggregator that takes nothing from fewer than {needed} neighbours, "
+                    f"and from round {first} agent {most.argmin()} hears at most {most.min()}"
+                )
+    return None
 
 
 def takes_no_aggregator() -> str:

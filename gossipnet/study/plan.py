@@ -29,7 +29,7 @@ from gossipnet.robust.aggregators import AGGREGATORS, Aggregator
 from gossipnet.runtime.spec import Job
 from gossipnet.store.records import PointRecord, RunRecord
 from gossipnet.study import pairing
-from gossipnet.study.cohorts import membership_notes
+from gossipnet.study.cohorts import membership_notes, outnumbered_notes
 from gossipnet.study.constants import Estimates
 from gossipnet.study.dry_run import DryRun, dry_run
 from gossipnet.study.evaluation import Evaluation, pace_of
@@ -82,6 +82,12 @@ class Point:
         has_server = any(variant.algorithm.has_server() for variant in self.variants)
         notes += network.server_notes if has_server else []
         notes += membership_notes(self.world.setting, rounds)
+        for variant in self.variants:
+            if variant.job.asynchronous and self.world.setting.faults.deadline:
+                notes.append(f"{variant.label}: it waits for no phase, so it has no deadline")
+            if isinstance(variant.algorithm, RobustAlgorithm) and variant.algorithm.aggregator:
+                faulty = variant.algorithm.aggregator.get("faulty")
+                notes += outnumbered_notes(self.world.setting, variant.label, faulty)
         if has_server or network.any_pairs:
             notes += notes_beyond_the_graph(self.table.network, network)
         return PointRecord(
@@ -340,7 +346,7 @@ def _variant(point: Point, label: str, entry: Plain) -> Variant:
             point.dry_run(variant)  # It refuses messages whose planned size would be a guess.
     variant.unsupported = pairing.unmet(variant.job.build_algorithm(), setting, codec)
     if not variant.unsupported and setting.faults.spoil_allreduce and _all_reduces(point, variant):
-        variant.unsupported.append(pairing.NEEDS_EVERYONE)
+        variant.unsupported.append(pairing.needs_everyone(setting))
     if variant.unsupported and not table.allow_unsupported:
         is_base = table.topology.generator == "base"
         raise pairing.refusal(variant.unsupported, setting, codec, is_base)
@@ -348,13 +354,30 @@ def _variant(point: Point, label: str, entry: Plain) -> Variant:
         raise InputError('time-aware batches need compute times, not compute = "measured"')
     if setting.faults_of(variant.job).deadline and (phase := _starved_phase(point, variant)):
         reason = f"gets no message of its phase {phase} through before faults.deadline"
-        if not table.allow_unsupported:
-            raise InputError(
-                f"{reason}, which must cover a phase's computing and transfer. Lengthen it, "
-                "or to study this all the same, set allow_unsupported = true"
-            )
-        variant.unsupported.append(reason)
+        remedy = ", which must cover a phase's computing and transfer. Lengthen it"
+        _object(point, variant, reason, remedy)
+    if starved := pairing.starved_aggregator(variant.job.build_algorithm(), setting, variant.job):
+        _object(point, variant, starved, ". Lower `faulty` or take a denser graph")
+    if _ignores_its_aggregator(point, variant):
+        raise InputError("has an aggregator, which replaces only agent.mix, and does not call that")
     return variant
+
+
+def _object(point: Point, variant: Variant, reason: str, remedy: str) -> None:
+    if not point.table.allow_unsupported:
+        raise InputError(
+            f"{reason}{remedy}, or to study this all the same, set allow_unsupported = true"
+        )
+    variant.unsupported.append(reason)
+
+
+def _ignores_its_aggregator(point: Point, variant: Variant) -> bool:
+    is_robust = isinstance(variant.algorithm, RobustAlgorithm) and variant.algorithm.aggregator
+    with contextlib.suppress(RunError):  # As in `_starved_phase`.
+        if is_robust and variant.job.method not in METHODS:
+            dry = point.dry_run(variant)
+            return bool(dry.costs["messages"][1:].any()) and not dry.aggregates
+    return False
 
 
 def _all_reduces(point: Point, variant: Variant) -> bool:

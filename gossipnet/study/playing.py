@@ -43,8 +43,8 @@ class InLockstep:
         trace = report.trace(span.first)
         return Metered(report, self.meter.cost_of_rounds(trace), trace)
 
-    def closing_note(self, links: Columns) -> str:
-        return cut_off_note(links, self._setting.n)
+    def closing_notes(self, links: Columns) -> list[str]:
+        return [cut_off_note(links, self._setting.n)]
 
 
 class ByEvents:
@@ -67,8 +67,8 @@ class ByEvents:
         trace = Trace(span.first, *no_phases, timeline=timeline) if len(timeline) else None
         return Metered(report._replace(finished_after=finished_after), costs, trace)
 
-    def closing_note(self, links: Columns) -> str:
-        return self.meter.closing_note()
+    def closing_notes(self, links: Columns) -> list[str]:
+        return self.meter.closing_notes()
 
 
 def player_for(

@@ -272,7 +272,7 @@ class Run:
         progress.status = stop.status
         progress.closing_rows = _table_rows(metrics=last_metrics, agents=agents, links=links)
         lateness = self._clock.complaint(meter.now)
-        progress.notes += filter(None, [stop.note, lateness, self._player.closing_note(links)])
+        progress.notes += filter(None, [stop.note, lateness, *self._player.closing_notes(links)])
 
     def _save(self, report: Report, evaluated_as_last: bool, progress: Progress) -> None:
         at_last_round = self._round == self._last_round

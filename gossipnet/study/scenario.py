@@ -293,7 +293,9 @@ def _set(table: Any, path: list[Any], value: Any, key: str) -> None:
     if path[0] == "algorithm" and len(path) > 2:
         table, path = table["algorithm"][path[1]], path[2:]
     for part in path[:-1]:
-        if part in ("codec", "optimizer") and isinstance(table.get(part), str):
+        if part in ("codec", "optimizer", "aggregator", "attack") and isinstance(
+            table.get(part), str
+        ):
             table[part] = {"name": table[part]}
         table = table.setdefault(part, {})
         if not isinstance(table, dict):

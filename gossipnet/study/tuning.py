@@ -231,7 +231,11 @@ def _notes(point: Point, label: str, search: Search) -> Iterator[str]:
     if not moved:
         yield "nothing was tuned"
     elif not search.best.made_progress:
-        yield "no attempt made real progress, so its values mean little"
+        turnovers = point.world.setting.faults.turnovers_within(point.table.most_rounds)
+        also = (
+            f" and got to the agents' last change, in round {turnovers[-1]:,}" if turnovers else ""
+        )
+        yield f"no attempt made real progress{also}, so its values mean little"
     elif search.ran_out:
         yield f"the search was not over after {len(search.tried)} attempts; raise tune.evaluations"
     own = [

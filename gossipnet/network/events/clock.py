@@ -49,6 +49,7 @@ class Habits(NamedTuple):
     has_server: bool
     restarts: bool
     hears_of_losses: bool
+    counts_updates: bool
     model_bytes: int
 
 
@@ -314,11 +315,19 @@ class EventClock:
     def agent_totals(self) -> Columns:
         return self._post.agent_totals() | self._ledger.of_agents(self.now)
 
-    def closing_note(self) -> str:
+    def closing_notes(self) -> list[str]:
+        notes = []
         arrived, waiting = sum(self._ledger.arrivals), len(self.in_flight())
-        if waiting <= arrived:
-            return ""
-        return (
-            f"ended with {waiting:,} of its messages on their way and {arrived:,} arrived, so its "
-            "agents had hardly heard of each other; give it more rounds, or a budget of time"
-        )
+        if waiting > arrived:
+            notes.append(
+                f"ended with {waiting:,} of its messages on their way and {arrived:,} arrived, so "
+                "its agents had hardly heard of each other; give it more rounds or a time budget"
+            )
+        stayed = np.all([self._faults.judged(round) for round in (0, *self._turnovers)], axis=0)
+        updates = np.array(self._ledger.updates[:-1])[stayed]
+        if self._habits.counts_updates and len(updates) and updates.max() > 2 * updates.min() + 10:
+            notes.append(
+                f"its agents made from {updates.min():,} to {updates.max():,} updates and weigh "
+                "accordingly, so on unlike data it heads for another point than the optimum"
+            )
+        return notes

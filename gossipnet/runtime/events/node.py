@@ -140,12 +140,13 @@ class Node(Correspondent, Keeper):
     def weights(self) -> dict[int, float]:
         return dict(self._desk.contacts(self.id).weights)
 
-    def random_neighbor(self) -> int | None:
-        if not (neighbors := self._desk.contacts(self.id).neighbors):
-            return None
+    def random(self) -> float:
         self._draws += 1
-        chance = draws.single(self._context.streams["own"], self.id, self._draws)
-        return neighbors[int(chance * len(neighbors))]
+        return draws.single(self._context.streams["own"], self.id, self._draws)
+
+    def random_neighbor(self) -> int | None:
+        neighbors = self._desk.contacts(self.id).neighbors
+        return neighbors[int(self.random() * len(neighbors))] if neighbors else None
 
     @cached_property
     def batch_time(self) -> float:
