@@ -25,6 +25,7 @@ _HOMES = {
     "Aggregator": "robust.aggregators",
     "Attack": "robust.attacks",
     "Loss": "problems.custom",
+    "Prox": "problems.proximal",
     "TorchLoss": "problems.neural.table",
     "Results": "results",
     "load": "results",

@@ -84,7 +84,9 @@ class Agent(Protocol):
     round: int
     """0 in `start`, then 1, 2, ... in `step`."""
     x0: Array
-    """The common starting point, shape (k, d)."""
+    """The starting points, shape (k, d). They are all the same, unless problem.start differs."""
+    is_composite: bool
+    """Whether f + r is to be minimized, for an l1 penalty, a constraint or the user's own r."""
     shapes: Shapes
     """The tensors that a model is made of, in their order in x."""
     lam: float
@@ -126,6 +128,9 @@ class Agent(Protocol):
 
     def apply(self, x: Array, gradient: Array, step_size: float) -> Array:
         """One such step along a gradient that is already known."""
+
+    def prox(self, x: Array, step_size: float) -> Array:
+        """The proximal point of step_size times r: x itself, unless the problem `is_composite`."""
 
     def compress(self, value: Array) -> Compressed:
         """Encode with the algorithm's codec. Pass the result to `mix` to send just those bytes."""
@@ -240,6 +245,9 @@ class Algorithm(Table):
     tolerates: ClassVar[frozenset[Condition]] = frozenset({Condition.INDEFINITE, Condition.NARROW})
     balanced_digraphs: ClassVar[bool] = False
     """True if a directed graph will do as long as its W is doubly stochastic."""
+    proximal: ClassVar[bool] = False
+    """True if it minimizes f + r, through `Agent.prox`."""
+    needs_common_start: ClassVar[bool] = False
     needs_tree: ClassVar[bool] = False
     needs_everyone: ClassVar[bool] = False
     """True if it takes a graph that changes, but no faults."""

@@ -33,8 +33,6 @@ _SURROUNDINGS = (logging.Logger, logging.LoggerAdapter, type(os.environ))
 
 
 class Fingerprints:
-    """Shared by a plan's points, so that each object and file is read once."""
-
     def __init__(self, folder: Path) -> None:
         self._sources = Sources()
         self._folders = {str(folder.resolve())}

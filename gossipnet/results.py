@@ -3,6 +3,8 @@
 pandas and matplotlib are imported when they are first needed, since a run needs neither.
 """
 
+import math
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -13,6 +15,7 @@ from gossipnet.agent import Array
 from gossipnet.errors import InputError, unknown
 from gossipnet.store.checkpoints import mean_model, state_of
 from gossipnet.store.folder import Folder
+from gossipnet.store.records import RunRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,20 +25,24 @@ if TYPE_CHECKING:
     from gossipnet.analysis.comparison import Comparison
 
 
-def load(folder: str | Path) -> "Results":
-    """Open a results folder, finished or not."""
-    return Results(Folder(Path(folder).expanduser()))
+def load(folder: str | Path | Sequence[str | Path]) -> "Results":
+    """Open a results folder, finished or not, or several as one."""
+    paths = [folder] if isinstance(folder, str | os.PathLike) else list(folder)
+    if not paths:
+        raise InputError("load needs a folder")
+    return Results(*(Folder(Path(path).expanduser()) for path in paths))
 
 
 class Results:
-    def __init__(self, stored: Folder) -> None:
-        self.stored, self.folder = stored, stored.path
+    def __init__(self, stored: Folder, *others: Folder) -> None:
+        """`info` and `folder` are the first one's."""
+        self.stored, self.folder, self._others = stored, stored.path, others
 
     @cached_property
     def comparison(self) -> "Comparison":
         from gossipnet.analysis.comparison import Comparison
 
-        return Comparison([self.stored])
+        return Comparison([self.stored, *self._others])
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -89,24 +96,43 @@ class Results:
 
         return physical_links(self.comparison)
 
-    def run_id(self, algorithm: str, trial: int = 0, point: int = 0) -> str:
-        runs = self.stored.header.runs
-        for run in runs:
-            if (run.algorithm, run.trial, run.point) == (algorithm, trial, point):
-                return run.run
-        if algorithm not in (labels := {run.algorithm for run in runs}):
+    @cached_property
+    def agent_errors(self) -> "pd.DataFrame":
+        if not any(point.scenario.get("agent_errors") for point in self.comparison.stored_points):
+            raise InputError("these runs kept no agent's own error; set agent_errors = true")
+        return self.table("agent_errors")
+
+    @cached_property
+    def _runs(self) -> list[tuple[RunRecord, Folder, RunRecord]]:
+        """Each as known here, its folder, and its record there. One folder needs no pandas."""
+        if not self._others:
+            return [(run, self.stored, run) for run in self.stored.header.runs]
+        return [(run, *self.comparison.origins[run.run]) for run in self.comparison.records]
+
+    def _find(self, algorithm: str, trial: int, point: int) -> tuple[RunRecord, Folder, RunRecord]:
+        for found in self._runs:
+            if (found[0].algorithm, found[0].trial, found[0].point) == (algorithm, trial, point):
+                return found
+        if algorithm not in (labels := {run.algorithm for run, _, _ in self._runs}):
             raise InputError(unknown("algorithm", algorithm, labels))
         raise InputError(f"{algorithm} has no trial {trial} at point {point}")
 
+    def run_id(self, algorithm: str, trial: int = 0, point: int = 0) -> str:
+        return self._find(algorithm, trial, point)[0].run
+
     def state(self, algorithm: str, trial: int = 0, point: int = 0) -> dict[str, Any]:
         """The agents' state at the run's last checkpoint, by name. A server's is "server.NAME"."""
-        return state_of(self.stored.checkpoint(self.run_id(algorithm, trial, point)))
+        _, folder, own = self._find(algorithm, trial, point)
+        return state_of(folder.checkpoint(own.run))
 
     @cached_property
     def models(self) -> dict[str, Array]:
         """Each algorithm's final models in the first trial, shape (n, d). See also `state`."""
-        firsts = [run for run in self.stored.header.runs if run.trial == run.point == 0]
-        return {run.algorithm: self.stored.models(run.run) for run in firsts if run.finished}
+        return {
+            run.algorithm: folder.models(own.run)
+            for run, folder, own in self._runs
+            if run.trial == run.point == 0 and run.finished
+        }
 
     def module(self, algorithm: str, trial: int = 0, point: int = 0, *, model: Any = None) -> Any:
         """A torch module with the mean model's weights and buffers, on the CPU and in `eval()`.
@@ -114,14 +140,15 @@ class Results:
         It is made as the run made it, which runs the file that the scenario named. Where that
         code is not at hand, `model` is a module to copy, or a class or function that makes one.
         """
-        id, record = self.run_id(algorithm, trial, point), self.stored.header.points[point]
-        if "module" not in record.facts and "problem.flat" not in self.stored.header.defaults:
+        _, folder, own = self._find(algorithm, trial, point)
+        id, record = own.run, folder.header.points[own.point]
+        if "module" not in record.facts and "problem.flat" not in folder.header.defaults:
             raise InputError('these results are not of problem.loss = "torch"; see `models`')
-        if not self.stored.has_checkpoint(id):
+        if not folder.has_checkpoint(id):
             raise InputError(f"{algorithm} has no checkpoint: it had not begun, or only just")
         from gossipnet.problems.neural.export import trained_module
 
-        saved = self.stored.checkpoint(id)
+        saved = folder.checkpoint(id)
         return trained_module(record.facts.get("module"), mean_model(saved), model)
 
     def _answer(
@@ -155,11 +182,29 @@ class Results:
         answer = self._answer(target, metric, network)
         return " ".join([answer.sentence(), *answer.other_levels()])
 
-    def to_latex(self, target: float | None = None, metric: str | None = None) -> str:
-        """The summary as a booktabs table, with the least costs in bold."""
+    def to_latex(
+        self,
+        target: float | None = None,
+        metric: str | None = None,
+        *,
+        algorithms: Sequence[str] | None = None,
+        columns: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> str:
+        """The summary as a booktabs table, with the least costs among its rows in bold.
+
+        `algorithms` and `columns` choose and order those. `labels` renames either, in LaTeX.
+        """
+        from gossipnet.analysis.answer import Answer
         from gossipnet.report.tables import as_latex
 
-        return as_latex(self._answer(target, metric))
+        target = self._answer(target, metric).target  # Fewer rows must not move it.
+        algorithms = [algorithms] if isinstance(algorithms, str) else algorithms
+        shown = self.comparison.formal().only(algorithms)
+        answer = Answer(shown, None if math.isnan(target) else target, metric)
+        return as_latex(
+            answer, [columns] if isinstance(columns, str) else columns, labels, algorithms
+        )
 
     def reprice(self, network: Mapping[str, Any]) -> "pd.DataFrame":
         """`metrics` as it would have been with these keys of [network] changed."""
@@ -190,33 +235,46 @@ class Results:
         points: Sequence[int] | None = None,
         log_x: bool | None = None,
         log_y: bool | None = None,
+        size: float | tuple[float, float] | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> "Figure":
         """Columns of `metrics` against each other; `y` is the scenario's metric by default.
 
         Lists give panels side by side, in a row per sweep point. `target` draws a line,
         `algorithms` and `points` choose labels and sweep points, and axes are logarithmic where
-        the values call for it unless `log_x` or `log_y` says otherwise.
+        the values call for it unless `log_x` or `log_y` says otherwise. `size` is in inches.
+        `labels` renames methods, columns and panels, and may hold math. rcParams are honoured.
         """
         from gossipnet.report.convergence import plot
+        from gossipnet.report.paper import Paper
 
-        return plot(self.comparison, x, y, target, algorithms, points, log_x, log_y)
+        chosen = x, y, target, algorithms, points, log_x, log_y
+        return plot(self.comparison.formal(), *chosen, Paper(size, labels or {}))
 
-    def report(self, target: float | None = None, metric: str | None = None) -> Path:
-        """Write the figures and report.html into the folder. Gives the page's path."""
+    def report(
+        self, target: float | None = None, metric: str | None = None, out: str | Path | None = None
+    ) -> Path:
+        """Write the figures and report.html into `out` or the folder. Gives the page's path."""
         from gossipnet.report.page import write_report
 
-        return write_report(self.comparison, self.folder, target, metric)
+        if self._others and out is None:
+            raise InputError("a report on several folders needs `out`, a folder of its own")
+        return write_report(self.comparison, Path(out or self.folder).expanduser(), target, metric)
 
     def save(self, folder: str | Path) -> "Results":
         """Copy the results to a new folder."""
+        if self._others:
+            raise InputError("several folders cannot be saved as one")
         if (path := Path(folder).expanduser()).exists():
             raise InputError(f"{folder} already exists")
         return load(shutil.copytree(self.folder, path))
 
     def __repr__(self) -> str:
-        return f"<Results of {len(self.stored.header.runs)} runs in {self.folder}>"
+        folders = ", ".join(str(own.path) for own in (self.stored, *self._others))
+        return f"<Results of {len(self._runs)} runs in {folders}>"
 
     def _repr_html_(self) -> str | None:
+        from gossipnet.analysis.answer import Answer
         from gossipnet.report.tables import as_html
 
-        return None if self.metrics.empty else as_html(self._answer(None, None))
+        return None if self.metrics.empty else as_html(Answer(self.comparison.formal(), None, None))

@@ -94,6 +94,7 @@ def dsmt(w, T):
 
 
 @form("extra")
+@form("pg-extra")
 def extra(w, T):
     X = w.zero
     X_prev = G_prev = None

@@ -27,6 +27,7 @@ TRAFFIC = {
     "dsgt": (1, 2 * VECTOR),
     "dsmt": (2, VECTOR),
     "extra": (1, VECTOR),
+    "pg-extra": (1, VECTOR),
     "exact-diffusion": (1, VECTOR),
     "nids": (1, VECTOR),
     "lmt": (1, 2 * VECTOR),

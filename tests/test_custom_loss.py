@@ -176,7 +176,9 @@ def documented(page, folder):
     """The Python example of a docs page, saved as a user would."""
     text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
     path = folder / "example.py"
-    path.write_text(text.split("```python\n")[1].split("```")[0], encoding="utf-8")
+    path.write_text(
+        text.split("## Your own")[1].split("```python\n")[1].split("```")[0], encoding="utf-8"
+    )
     return path
 
 

@@ -157,10 +157,20 @@ def start(tables):
     gossipnet.run(SCENARIO | tables, "vector", out="out", report=False, jobs=1)
 
 
-def resume(tables):
+def resume(tables, edits=0):
     longer = SCENARIO | tables | {"rounds": 3}
     results = gossipnet.run(longer, "vector", out="out", report=False, jobs=1, resume=True)
     assert set(results.runs["round"]) == {3}
+    assert len(list(results.folder.glob("set-aside/*"))) == edits
+    return results
+
+
+def assert_set_aside(tables, name):
+    """In a copy, so that the folder can still show that the unchanged code goes on."""
+    shutil.copytree("out", "kept")
+    assert f"{name} changed" in " ".join(resume(tables, edits=1).notes)
+    shutil.rmtree("out")
+    Path("kept").rename("out")
 
 
 def assert_refused(tables, name):
@@ -169,16 +179,16 @@ def assert_refused(tables, name):
 
 
 @pytest.mark.parametrize("case", READ_BY_THE_METHOD)
-def test_a_change_to_what_a_method_reads_is_refused(case):
+def test_a_change_to_what_a_method_reads_is_noticed(case):
     start(method(*READ_BY_THE_METHOD[case]))
-    assert_refused(method(*READ_BY_THE_METHOD[case], number=2), "Mine")
+    assert_set_aside(method(*READ_BY_THE_METHOD[case], number=2), "Mine")
     resume(method(*READ_BY_THE_METHOD[case]))
 
 
 @pytest.mark.parametrize("case", GIVEN_AS_A_FIELD)
-def test_a_changed_field_value_is_refused(case):
+def test_a_changed_field_value_is_noticed(case):
     start(method(GIVEN_AS_A_FIELD[case]))
-    assert_refused(method(GIVEN_AS_A_FIELD[case], number=2), "the value of option")
+    assert_set_aside(method(GIVEN_AS_A_FIELD[case], number=2), "the value of option")
     resume(method(GIVEN_AS_A_FIELD[case]))
 
 
@@ -194,7 +204,7 @@ def test_other_lines_in_a_script_are_no_change():
     resume(method("x = mix = 5\n\n# A remark.\ndef f():\n 'Another.'\n return 1", "f()"))
 
 
-def test_a_changed_loss_and_codec_are_refused():
+def test_a_changed_loss_is_refused_and_a_changed_codec_noticed():
     source = """
 from gossipnet import Loss
 from gossipnet.network.codecs import CODECS
@@ -212,7 +222,7 @@ class Rough(CODECS["sign"]):
 
     start(tables(1, 1))
     assert_refused(tables(2, 1), "Square")
-    assert_refused(tables(1, 2), "Rough")
+    assert_set_aside(tables(1, 2), "Rough")
     resume(tables(1, 1))
 
 
@@ -236,14 +246,14 @@ IN_A_FILE = {"algorithm": [{"name": "my.py:Mine"}]}
         ("", "from kit import outer", "kit/inner.py"),
     ],
 )
-def test_a_changed_imported_file_is_refused(setup, use, changed, in_a_file):
+def test_a_changed_imported_file_is_noticed(setup, use, changed, in_a_file):
     write(IMPORTED | {"my.py": METHOD.format(setup=setup, use=use)})
     if not in_a_file:
         sys.path.append(os.getcwd())
     tables = IN_A_FILE if in_a_file else method(setup, use)
     start(tables)
     Path(changed).write_text(IMPORTED[changed] + "\nRATE = 2")
-    assert_refused(tables, changed)
+    assert_set_aside(tables, changed)
     Path(changed).write_text(IMPORTED[changed])
     resume(tables)
 
@@ -253,7 +263,7 @@ def test_a_value_that_a_script_sets_in_a_module_is_noticed():
     sys.path.append(os.getcwd())
     code = "import deeper; deeper.RATE = @", "deeper.RATE"
     start(method(*code))
-    assert_refused(method(*code, number=2), "Mine")
+    assert_set_aside(method(*code, number=2), "Mine")
 
 
 def test_a_moved_folder_resumes(tmp_path):
@@ -282,7 +292,7 @@ def test_an_installed_method_counts_and_an_upgraded_library_does_not():
     tables = {"algorithm": [{"name": "m"}]}
     start(tables)
     write({"site-packages/kit.py": source.replace("RATE = 1", "RATE = 2")})
-    assert_refused(tables, "kit.py")
+    assert_set_aside(tables, "kit.py")
     write({"site-packages/kit.py": source, "site-packages/helpers.py": "def f(): return 2 - 1.0"})
     resume(tables)
 
@@ -294,7 +304,7 @@ def test_a_folder_without_fingerprints_resumes(monkeypatch):
     resume(method())
 
 
-def test_a_sweep_reads_an_array_once(monkeypatch):
+def test_a_sweep_reads_an_array_once_for_each_method(monkeypatch):
     made = cell(METHOD.format(setup="W = np.ones(77); LOG = []", use="LOG.append(W)"))
     entries = [{"name": made.Mine, "label": label, "option": lambda: made.W} for label in "ab"]
     tables = SCENARIO | {"algorithm": entries, "sweep": {"topology.agents": [3, 4, 5]}}
@@ -306,8 +316,8 @@ def test_a_sweep_reads_an_array_once(monkeypatch):
 
     monkeypatch.setattr(fingerprint, "hashlib", SimpleNamespace(sha256=sha256))
     records = [point.record() for point in plan.points]
-    assert sizes.count(np.ones(77).nbytes) == 1
-    assert records[0].code == records[2].code
+    assert sizes.count(np.ones(77).nbytes) == 2
+    assert records[0].method_code == records[2].method_code != {}
 
 
 def test_a_worker_refuses_another_copy_of_an_imported_file():
@@ -356,7 +366,8 @@ def test_a_script_resumes_in_a_new_process():
 import sys, gossipnet
 tables = {SCENARIO} | {{"algorithm": [{{"name": Mine, "option": given}}]}}
 tables["rounds"] = rounds = int(sys.argv[1])
-gossipnet.run(tables, "vector", out="out", report=False, jobs=1, resume=rounds > 1)
+results = gossipnet.run(tables, "vector", out="out", report=False, jobs=1, resume=rounds > 1)
+assert not (results.folder / "set-aside").exists()
 """
     for rounds in (1, 2):
         write({"script.py": "unrelated = 1\n" * rounds + script})

@@ -161,7 +161,7 @@ def test_workers_deep_in_a_computation_end_with_their_coordinator(lab):
     lab.assert_clean()
 
 
-def test_a_full_disk_ends_the_run_and_it_can_be_resumed(long_results, lab):
+def test_a_full_disk_ends_the_run_and_it_can_be_resumed(lab):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (75_000, 75_000))
 
@@ -171,4 +171,4 @@ def test_a_full_disk_ends_the_run_and_it_can_be_resumed(long_results, lab):
     assert json.loads(Path("out/run.json").read_text())["status"] == "failed"
     assert Path("out/rounds.csv").read_text().endswith("\n")
     run(LONG, "vector", resume=True, jobs=1)
-    assert tables("out") == tables(long_results.folder)
+    assert tables("out") == undisturbed(LONG)

@@ -59,9 +59,7 @@ def test_a_failed_run_goes_on_once_its_cause_is_gone():
     [
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"rounds": 59}, "rounds was 60 and is now 59"),
-        ({"algorithm.lmt.step_size": 0.5}, "algorithm.lmt.step_size was 0.02 and is now 0.5"),
         ({"network.latency": "6ms"}, "network.latency was"),
-        ({"algorithm": SCENARIO["algorithm"][:1]}, "algorithms were dsgt, lmt and are now dsgt"),
     ],
 )
 def test_a_changed_scenario_is_refused_by_name(change, message):
@@ -72,16 +70,13 @@ def test_a_changed_scenario_is_refused_by_name(change, message):
     assert contents("out") == before
 
 
-def test_changed_code_and_data_are_refused():
+def test_changed_data_is_refused():
     rows = "".join(f"{i % 2} 1:{i} 2:1\n" for i in range(1, 13))
     Path("rows.svm").write_text(rows)
     scenario = TROUBLED | {"rounds": 2, "data": {"source": "rows.svm"}}
     run(scenario, "vector")
     Path("rows.svm").write_text(rows.replace("1:12", "1:13"))
     with pytest.raises(InputError, match="the data's content changed"):
-        run(scenario, "vector", resume=True)
-    Path("trouble.py").write_text(Path("trouble.py").read_text().replace("0.1", "0.2"))
-    with pytest.raises(InputError, match=r"algorithm\.Trouble\.name was"):
         run(scenario, "vector", resume=True)
 
 

@@ -17,7 +17,7 @@ from gossipnet import InputError
 from gossipnet.store.records import TABLES
 from gossipnet.testing import assert_same
 
-TABLES_OF_THE_STUDY = small.tables({"name": "dsgt", "step_size": 0.1})
+TABLES_OF_THE_STUDY = small.tables({"name": "dsgt", "step_size": 0.1}, agent_errors=True)
 
 
 def run(folder, tables=TABLES_OF_THE_STUDY, jobs=1):
@@ -110,7 +110,8 @@ class Late(gossipnet.Algorithm):
 
 
 def test_the_csv_files_equal_the_tables_also_when_a_column_appears_late(tmp_path):
-    results = run(tmp_path, small.tables({"name": "dsgd", "step_size": 0.1}, Late(), trials=2))
+    methods = {"name": "dsgd", "step_size": 0.1}, Late()
+    results = run(tmp_path, small.tables(*methods, trials=2, agent_errors=True))
     assert results.metrics["late"].count() == 4
     for name in TABLES:
         written = pd.read_csv(tmp_path / f"{name}.csv")

@@ -10,7 +10,7 @@ from processes import contents
 import gossipnet
 from gossipnet.report import canvas
 from gossipnet.store import migration
-from gossipnet.store.records import FORMAT, TABLES
+from gossipnet.store.records import FORMAT
 
 STORED = Path(__file__).with_name("stored")
 VARIED = STORED / "varied"
@@ -50,7 +50,7 @@ def resume(folder, rounds):
 
 def test_reading_format_1_gives_its_numbers_and_changes_nothing(folder, monkeypatch):
     before, results = contents(folder), gossipnet.load(folder)
-    for name in TABLES:
+    for name in ("metrics", "rounds", "agents", "links"):
         written = pd.read_csv(folder / f"{name}.csv")
         pd.testing.assert_frame_equal(
             results.table(name)[list(written)], written, check_dtype=False

@@ -257,8 +257,9 @@ def test_resuming_notices_another_function_in_a_scripts_base_class(tmp_path):
 
     run(Sine)
     run(Sine)
-    with pytest.raises(InputError, match="cannot resume"):
-        run(Cosine)
+    assert not (tmp_path / "set-aside").exists()
+    run(Cosine)
+    assert (tmp_path / "set-aside").exists()
 
 
 def test_a_missing_await_is_named():

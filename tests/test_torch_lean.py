@@ -80,7 +80,7 @@ class Dies(gossipnet.Algorithm):
     optimizer: gossipnet.Optimizer = gossipnet.Optimizer(name="adam")
 
     async def step(self, agent, state):
-        if agent.round == 5 and os.path.exists(self.marker):
+        if agent.round == 5 and agent.ids[0] == 0 and os.path.exists(self.marker):
             os.remove(self.marker)
             os.kill(os.getpid(), signal.SIGKILL)
         return gossipnet.State(x=await agent.mix(agent.descend(state.x, 0.01, 1)))

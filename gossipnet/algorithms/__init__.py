@@ -10,6 +10,7 @@ _CLASSES = {
     "dsgt": "DSGT",
     "dsmt": "DSMT",
     "extra": "EXTRA",
+    "pg-extra": "PGEXTRA",
     "exact-diffusion": "ExactDiffusion",
     "nids": "NIDS",
     "lmt": "LMT",
@@ -54,6 +55,29 @@ METHODS: dict[str, str] = {
     name: f"{__name__}.{name.replace('-', '_')}:{title}" for name, title in _CLASSES.items()
 }
 """Each method's name in a scenario, and its "module:Class"."""
+
+_NOT_CAPITALS = {
+    "gossip": "Gossip",
+    "qg-dsgdm": "QG-DSGDm",
+    "exact-diffusion": "Exact Diffusion",
+    "local-dsgd": "Local DSGD",
+    "flexgt": "FlexGT",
+    "proxskip": "ProxSkip",
+    "detag": "DeTAG",
+    "push-diging": "Push-DIGing",
+    "push-pull": "Push-Pull",
+    "relaysum": "RelaySum",
+    "allreduce-sgd": "All-reduce SGD",
+    "diloco": "DiLoCo",
+    "noloco": "NoLoCo",
+    "dadam": "DAdam",
+    "centralized-sgd": "Centralized SGD",
+    "fedavg": "FedAvg",
+    "async-push-sum": "Asynchronous push-sum",
+    "gossip-learning": "Gossip learning",
+    "fedbuff": "FedBuff",
+}
+PAPER_NAMES = {name: _NOT_CAPITALS.get(name, name.upper()) for name in METHODS}
 
 
 def find_method(name: str) -> type[Algorithm]:

@@ -11,6 +11,7 @@ class AllReduceSGD(Optimized):
     paper = "Horovod: fast and easy distributed deep learning in TensorFlow"
     rowwise = True
     tolerates = ANY_CODEC_OR_GRAPH
+    needs_common_start = True
     needs_everyone = True
     other_arrays = "pieces"  # PowerSGD's factors.
 

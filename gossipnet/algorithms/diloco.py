@@ -32,6 +32,7 @@ class DiLoCo(TwoStepSizes, Optimized):
     paper = "DiLoCo: Distributed Low-Communication Training of Language Models"
     rowwise = True
     tolerates = ANY_CODEC_OR_GRAPH
+    needs_common_start = True
     needs_everyone = True
     other_arrays = "pieces"
     tunable = ("outer_momentum",)

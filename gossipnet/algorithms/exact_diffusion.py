@@ -7,9 +7,9 @@ from gossipnet.algorithms.pieces.updates import moved
 
 
 class ExactDiffusion(Method):
-    """Exact Diffusion, which is D2 on the matrix (I + W)/2.
+    """Exact Diffusion, which is D2 on the matrix (I + W)/2. With a proximal step it is Prox-ED.
 
-        u = x - a g(x) - y;  x <- (u + W u)/2;  y <- y + u - x
+        u = x - a g(x) - y;  z = (u + W u)/2;  y <- y + u - z;  x <- prox(z)
 
     W must be fixed and symmetric.
     """
@@ -17,6 +17,7 @@ class ExactDiffusion(Method):
     paper = "Exact Diffusion for Distributed Optimization and Learning"
     rowwise = True
     tolerates = FIXED_W
+    proximal = True
 
     async def start(self, agent: Agent) -> State:
         return State(x=agent.x0, y=np.zeros_like(agent.x0))
@@ -24,5 +25,5 @@ class ExactDiffusion(Method):
     async def step(self, agent: Agent, s: State) -> State:
         u = moved(s.x, self.step_size, agent.gradient(s.x))
         u -= s.y
-        x = await lazy_mix(agent, u)
-        return State(x=x, y=s.y + (u - x))
+        z = await lazy_mix(agent, u)
+        return State(x=agent.prox(z, self.step_size), y=s.y + (u - z))

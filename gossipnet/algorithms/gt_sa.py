@@ -7,7 +7,7 @@ from gossipnet.algorithms.pieces.updates import moved, tracked
 
 
 class GTSA(TrackedGossip):
-    """ProxGT-SA without a proximal term: y <- W^R (y + g(x) - g_prev);  x <- W^R (x - a y).
+    """ProxGT-SA: y <- W^R (y + g(x) - g_prev);  x <- W^R prox(x - a y).
 
     Every W must be doubly stochastic, and also fixed and symmetric if `accelerated`.
     """
@@ -18,6 +18,7 @@ class GTSA(TrackedGossip):
     )
     rowwise = True
     tolerates = CHANGING_W
+    proximal = True
 
     batch_size: BatchSize = 32
     """The large batch (B); under an `allocation`, its mean over agents."""
@@ -32,5 +33,5 @@ class GTSA(TrackedGossip):
         a, R = self.rate(agent), filled(self.gossip_rounds)
         g = agent.gradient(s.x)
         y = await fastmix(agent, tracked(s.y, g, s.g), R, self.accelerated)
-        x = await fastmix(agent, moved(s.x, a, y), R, self.accelerated)
+        x = await fastmix(agent, agent.prox(moved(s.x, a, y), a), R, self.accelerated)
         return State(x=x, y=y, g=g, x_prev=s.x)

@@ -7,9 +7,9 @@ from gossipnet.algorithms.pieces.updates import moved, sarah, tracked
 
 
 class GTSRO(TwoBatchSizes, TrackedGossip):
-    """ProxGT-SR-O without a proximal term: GT-SA on the SARAH estimate v.
+    """ProxGT-SR-O: GT-SA on the SARAH estimate v.
 
-        y <- W^R (y + v - v_prev);  x <- W^R (x - a y)
+        y <- W^R (y + v - v_prev);  x <- W^R prox(x - a y)
 
     Rounds 1, q + 1, ... take a large batch. The others set v <- v + g(x) - g(x_prev) on a small
     one. It assumes what GT-SA does.
@@ -21,6 +21,7 @@ class GTSRO(TwoBatchSizes, TrackedGossip):
     )
     rowwise = True
     tolerates = CHANGING_W
+    proximal = True
 
     accelerated: bool = False
     """FastMix if true, else plain powers of W."""
@@ -35,5 +36,5 @@ class GTSRO(TwoBatchSizes, TrackedGossip):
         refresh = (agent.round - 1) % q == 0
         v = agent.gradient(s.x) if refresh else sarah(agent, s.g, s.x, s.x_prev, b)
         y = await fastmix(agent, tracked(s.y, v, s.g), R, self.accelerated)
-        x = await fastmix(agent, moved(s.x, a, y), R, self.accelerated)
+        x = await fastmix(agent, agent.prox(moved(s.x, a, y), a), R, self.accelerated)
         return State(x=x, y=y, g=v, x_prev=s.x)

@@ -7,11 +7,12 @@ from gossipnet.algorithms.pieces.updates import moved
 
 
 class NIDS(Method):
-    """NIDS for smooth losses and a common step size.
+    """NIDS with a common step size. r is what the last proximal step took away.
 
-        u = x - a g(x) - y;  x <- (u + W u)/2;  y <- y + u - x
+        u = x - a g(x) - y;  z = r + (I + W)/2 (u - r);  y <- y + u - z;  x <- prox(z);  r <- z - x
 
-    It is Exact Diffusion, except that round 1 sends nothing. W must be fixed and symmetric.
+    On a smooth problem it is Exact Diffusion, except that round 1 sends nothing. W must be fixed
+    and symmetric.
     """
 
     paper = (
@@ -20,14 +21,21 @@ class NIDS(Method):
     )
     rowwise = True
     tolerates = FIXED_W
+    proximal = True
 
     async def start(self, agent: Agent) -> State:
-        return State(x=agent.x0, y=np.zeros_like(agent.x0))
+        zero = np.zeros_like(agent.x0)
+        if agent.is_composite:
+            return State(x=agent.x0, y=zero, r=zero)
+        return State(x=agent.x0, y=zero)
 
     async def step(self, agent: Agent, s: State) -> State:
-        if agent.round == 1:
-            return State(x=agent.descend(s.x, self.step_size, 1), y=s.y)
-        u = moved(s.x, self.step_size, agent.gradient(s.x))
+        a = self.step_size
+        u = moved(s.x, a, agent.gradient(s.x))
         u -= s.y
-        x = await lazy_mix(agent, u)
-        return State(x=x, y=s.y + (u - x))
+        if not agent.is_composite:
+            x = u if agent.round == 1 else await lazy_mix(agent, u)
+            return State(x=x, y=s.y + (u - x))
+        z = u if agent.round == 1 else s.r + await lazy_mix(agent, u - s.r)
+        x = agent.prox(z, a)
+        return State(x=x, y=s.y + (u - z), r=z - x)

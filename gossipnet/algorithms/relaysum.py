@@ -14,6 +14,7 @@ class RelaySum(Scheduled):
 
     paper = "RelaySum for Decentralized Deep Learning on Heterogeneous Data"
     tolerates = frozenset({Condition.INDEFINITE})
+    needs_common_start = True
     on_turnover = None
     needs_tree = True
 

@@ -8,7 +8,7 @@ from gossipnet import verdict
 from gossipnet.analysis.comparison import Comparison
 from gossipnet.analysis.standings import TIME, Curves, Standing, Standings
 from gossipnet.analysis.targets import LEAST_PROGRESS
-from gossipnet.analysis.wording import amount, listed, with_spread
+from gossipnet.analysis.wording import amount, in_words, listed, with_spread
 from gossipnet.store.records import MONEY
 
 _FAR_APART = 1.5
@@ -25,6 +25,7 @@ class Answer:
     def __init__(self, comparison: Comparison, target: float | None, metric: str | None) -> None:
         self.comparison, self.curves = comparison, Curves(comparison, metric)
         self.metric, self.target = self.curves.metric, self.curves.target(target)
+        self.metric_name = in_words(self.metric) if comparison.is_formal else self.metric
         self.automatic = self.curves.stated_target(target) is None
         self.standings = Standings(self.curves, self.target)
         self.accuracy = next(iter(self.standings.accuracies), None)
@@ -36,7 +37,7 @@ class Answer:
 
     def goal(self, target: float | None = None) -> str:
         sign = "≥" if verdict.higher_is_better(self.metric) else "≤"
-        return f"{self.metric} {sign} {self.target if target is None else target:.8g}"
+        return f"{self.metric_name} {sign} {self.target if target is None else target:.8g}"
 
     def sentence(self) -> str:
         runs = self.comparison.records
@@ -46,7 +47,7 @@ class Answer:
             text = "There is no winner."
         else:
             text = (
-                f"No method made real progress: none improved {self.metric} by "
+                f"No method made real progress: none improved {self.metric_name} by "
                 f"{LEAST_PROGRESS:.0%} and kept that. There is no winner."
             )
         text += self._unsteady() + self._cheapest()
@@ -169,7 +170,10 @@ class Answer:
         rows = []
         for standing, numbers in zip(self.standings.rows, summary, strict=True):
             values = self.comparison.points[standing.point].values()
-            cells = [Cell(standing.label), *(Cell("-" if v is None else str(v)) for v in values)]
+            cells = [
+                Cell(self.comparison.shown(standing.label)),
+                *(Cell("-" if v is None else str(v)) for v in values),
+            ]
             for place, axis in enumerate(self.curves.axes):
                 best = rivalry[id(standing)] and bool(standing.wins[place])
                 cells.append(Cell(_cost(standing, place, axis), True, best))
@@ -198,7 +202,7 @@ def _across_points(standings: Standings, goal: str) -> str:
     wins: Counter[str] = Counter()
     undecided: Counter[str] = Counter()
     for rows in standings.contests:
-        winners = [row.label for row in rows if row.wins[TIME]]
+        winners = [standings.curves.comparison.shown(row.label) for row in rows if row.wins[TIME]]
         if any(row.could_win[TIME] for row in rows):
             undecided["the winner is unknown"] += 1
         elif len(winners) == 1:

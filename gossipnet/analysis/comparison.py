@@ -1,5 +1,6 @@
 """The runs of one or several results folders, as tables."""
 
+import copy
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,13 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gossipnet.analysis.wording import run_name, shortened
+from gossipnet.analysis.wording import formal_label, run_name, shortened
 from gossipnet.errors import InputError, unknown
 from gossipnet.store.folder import Folder
 from gossipnet.store.records import MONEY, TABLES, PointRecord, RunRecord
 
 _RUN_COLUMNS = ("run", "algorithm", "trial", "point", "unsupported", "status", "round", "reason")
-_NOT_CONDITIONS = ("algorithm", "tune", "target", "metric", "evaluate_every", "trials")
+_NOT_CONDITIONS: tuple[str, ...] = (
+    "algorithm",
+    "tune",
+    "target",
+    "metric",
+    "evaluate_every",
+    "trials",
+)
+_NOT_CONDITIONS += ("agent_errors",)
 _CHECKSUMS = {"data_checksum": "the data's content", "network_checksum": "the graph or its links"}
 
 
@@ -43,6 +52,8 @@ class Comparison:
         self.records: list[RunRecord] = []
         """The runs, with the ids, labels and point numbers that they have here."""
         self.origins: dict[str, Origin] = {}
+        self.is_formal = False
+        """Whether built-in methods go by their papers' names, and not by those of scenarios."""
         labels = _distinct_labels(self.folders, self.names)
         for number, folder in enumerate(self.folders):
             places = self._add_points(folder)
@@ -75,7 +86,26 @@ class Comparison:
         return list(dict.fromkeys(target for target in own if target is not None))
 
     def name_of(self, point: int, label: str) -> str:
-        return run_name(self.points[point], label)
+        return run_name(self.points[point], self.shown(label))
+
+    def shown(self, label: str) -> str:
+        return formal_label(label) if self.is_formal else label
+
+    def only(self, labels: Sequence[str] | None) -> "Comparison":
+        """For standings among these methods alone."""
+        known = {run.algorithm for run in self.records}
+        for label in set(labels or ()) - known:
+            raise InputError(unknown("algorithm", label, known))
+        other = copy.copy(self)
+        other.records = [run for run in self.records if run.algorithm in (labels or known)]
+        return other
+
+    def formal(self) -> "Comparison":
+        """For pages and figures."""
+        _ = self.runs, self.metrics  # Read once, for both.
+        other = copy.copy(self)
+        other.is_formal = True
+        return other
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -83,7 +113,8 @@ class Comparison:
             {key: getattr(run, key) for key in (*_RUN_COLUMNS, "notes")} | self.points[run.point]
             for run in self.records
         ]
-        return pd.DataFrame(rows)
+        redrawn = (run.redrawn for run in self.records)
+        return pd.DataFrame([row | own for row, own in zip(rows, redrawn, strict=True)])
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -143,6 +174,7 @@ class Comparison:
             notes.append("the scenarios' targets differ, but a table of costs uses one for all")
         for folder, name in zip(self.folders, self.names, strict=True):
             prefix = f"{name}: " if len(self.folders) > 1 else ""
+            notes += [prefix + note for note in folder.header.notes]
             notes += [prefix + note for point in folder.header.points for note in point.notes]
         for run in self.records:
             own = [*run.notes, run.reason]
@@ -177,9 +209,10 @@ def _conditions(folder: Folder) -> dict[str, list[str]]:
     for point in folder.header.points:
         scenario = {k: v for k, v in point.scenario.items() if k not in _NOT_CONDITIONS}
         # A key that an older folder lacks had its default then.
-        scenario["problem"] = {"weighting": "agents"} | scenario["problem"]
+        scenario["problem"] = {"weighting": "agents", "l1": 0.0} | scenario["problem"]
         scenario["network"] = {"window": "4MiB", "site": []} | scenario["network"]
         scenario["faults"] = {"leave": [], "join": []} | scenario["faults"]
+        scenario = {"vary": []} | scenario
         checksums = {what: point.facts[key] for key, what in _CHECKSUMS.items()}
         for key, value in _dotted(scenario | checksums):
             values.setdefault(key, {})[value if isinstance(value, str) else json.dumps(value)] = (

@@ -33,6 +33,7 @@ from gossipnet.verdict import Outcome
 
 LATENCIES = [f"{seconds:.3g}s" for seconds in np.geomspace(1e-5, 10**-0.5, 10)]
 BANDWIDTHS = [f"{rate:.3g}bit/s" for rate in np.geomspace(10**5.5, 1e10, 10)]
+_KEPT = 16
 _SUMMED = ("payload_bytes", "network_bytes", MONEY)
 _STOPS = {"emulated_s": "stop.time", "wire_bytes": "stop.bytes"}
 _NO_LINKS = [np.empty(0, np.int64), np.empty(0)]
@@ -55,10 +56,10 @@ def _with_changes(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict
 class Replay:
     """The graph, faults and network of one sweep point, as stored with its results."""
 
-    def __init__(self, folder: Folder, point: int) -> None:
+    def __init__(self, folder: Folder, point: int, draw: int = 0) -> None:
         self._folder, self._point = folder, folder.header.points[point]
         self._number = point
-        self.topology, self.network, self.faults = folder.surroundings(point).built()
+        self.topology, self.network, self.faults = folder.surroundings(point, draw).built()
         dtype = self._point.scenario["problem"]["dtype"]
         self._model = ModelSize.from_facts(self._point.facts, dtype)
 
@@ -112,15 +113,15 @@ class Replay:
         )
         for key, values in values_from_files(table, self.topology).items():
             if key in changes and "from_graph" not in changes and not np.isnan(values).any():
-                others = [other for other in table.from_graph if other != key]
+                kept = [other for other in table.from_graph if other != key]
                 raise InputError(
                     f"network.{key} would change nothing: the graph gives every link its own. "
-                    f"To replace those, also set network.from_graph = {others}"
+                    f"To replace those, also set network.from_graph = {kept}"
                 )
         renamed = [changes.get(key) for key in ("link_file", "agent_file")]
         texts = {name: text for name, text in self.network.texts.items() if name not in renamed}
-        seed, any_pairs = self.network.seed, self.network.any_pairs
-        network = build_network(table, self.topology, seed, Path(), texts, self._model, any_pairs)
+        seed, others = self.network.seed, (self.network.any_pairs, self.network.values_seed)
+        network = build_network(table, self.topology, seed, Path(), texts, self._model, *others)
         if network.measured_compute and not self.network.measured_compute:
             raise InputError("this run did not measure its compute time")
         return network
@@ -172,13 +173,13 @@ class Replay:
 
 
 class Replays:
-    """The `Replay` of any run. Runs of one point follow each other, so the last one is kept."""
+    """The `Replay` of any run. Runs of one point follow each other, so the last few are kept."""
 
     def __init__(self) -> None:
-        self._replay = functools.lru_cache(2)(Replay)
+        self._replay = functools.lru_cache(_KEPT)(Replay)
 
     def of(self, origin: Origin) -> Replay:
-        return self._replay(origin.folder, origin.run.point)
+        return self._replay(origin.folder, origin.run.point, origin.run.draw)
 
 
 def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
@@ -190,7 +191,7 @@ def repriced(comparison: Comparison, changes: Mapping[str, Any]) -> Comparison:
     metrics = metrics.drop(columns=MONEY) if comparison.has_prices else metrics
     records, has_prices = {run.run: run for run in comparison.records}, False
     replays, notes, outdated = Replays(), [], set()
-    changed = functools.lru_cache(2)(lambda replay: replay.changed(changes))
+    changed = functools.lru_cache(_KEPT)(lambda replay: replay.changed(changes))
     rows_of = metrics.groupby("run").indices
     for id, origin in comparison.origins.items():
         if id not in rows_of:

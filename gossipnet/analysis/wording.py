@@ -1,8 +1,11 @@
 """Numbers and column names as people read them."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from gossipnet.algorithms import PAPER_NAMES
 
 _STEPS: dict[str, list[tuple[float, str]]] = {
     "bytes": [(1e15, " PB"), (1e12, " TB"), (1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1, " B")],
@@ -31,7 +34,7 @@ TITLES = {
     "agent_accuracy": "Agents' training accuracy",
     "agent_test_accuracy": "Agents' test accuracy",
     "grad_norm_sq": "Squared gradient norm",
-    "distance_sq": "Squared distance to optimum",
+    "distance_sq": "Squared distance to the optimum",
     "worst_distance_sq": "Worst agent's squared distance",
     "consensus_error": "Consensus error",
     "suboptimality": "Suboptimality",
@@ -44,6 +47,20 @@ TITLES = {
 
 def title_of(column: str) -> str:
     return TITLES.get(column, column)
+
+
+def in_words(column: str) -> str:
+    """Within a sentence."""
+    return TITLES[column][0].lower() + TITLES[column][1:] if column in TITLES else column
+
+
+def formal_label(label: str) -> str:
+    """Such as "LMT, step size 0.1" for "lmt step_size=0.1". Labels of the user's own stay."""
+    name, _, rest = label.partition(" ")
+    if name not in PAPER_NAMES:
+        return label
+    rest = re.sub(r"(?:^| )(\w+)=", lambda key: f", {key[1].replace('_', ' ')} ", rest)
+    return PAPER_NAMES[name] + " " * (rest[:1] not in ("", ",")) + rest
 
 
 def point_name(values: Mapping[str, Any]) -> str:

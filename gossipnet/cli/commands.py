@@ -1,6 +1,8 @@
 """The commands and their options. Each imports what it needs when it runs, to keep --help quick."""
 
+import glob
 import itertools
+import shlex
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -10,16 +12,29 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 from gossipnet import __version__
+from gossipnet.bundled import SCENARIOS
 from gossipnet.errors import InputError, RunError
 
 app = Typer(
-    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 
-ScenarioFile = Annotated[str, Argument(help="A TOML file, or a name from `gossipnet list`.")]
+
+def _scenarios_like(incomplete: str) -> list[str]:
+    """For the shell's completion."""
+    bundled = [path.stem for path in SCENARIOS.glob("*.toml")]
+    files = glob.glob(glob.escape(incomplete) + "*.toml")
+    folders = glob.glob(glob.escape(incomplete) + "*/")
+    return sorted(name for name in (*files, *folders, *bundled) if name.startswith(incomplete))
+
+
+ScenarioFile = Annotated[
+    str,
+    Argument(help="A TOML file, or a name from `gossipnet list`.", autocompletion=_scenarios_like),
+]
 Changes = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key, such as topology.agents=50."),
@@ -250,11 +265,14 @@ def reprice(
 def tune(
     scenario: ScenarioFile,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="[default: NAME-tuned.toml, here]")
+        Path | None, Option(metavar="FILE", help="It may be SCENARIO. [default: NAME-tuned.toml]")
     ] = None,
     samples: Annotated[float | None, Option(help="Each run's budget of samples.")] = None,
     bytes: Annotated[str | None, Option(help="Or of bytes, such as 500MB.")] = None,
     time: Annotated[str | None, Option(help="Or of emulated time, such as 60s.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="Tune this method, and keep the others.")
+    ] = None,
     changes: Changes = None,
     jobs: Jobs = None,
 ) -> None:
@@ -265,7 +283,7 @@ def tune(
     loaded = _scenario(scenario, changes)
     path = out or Path(f"{loaded.name}-tuned.toml")
     budget: dict[str, Any] = {"samples": samples, "bytes": bytes, "time": time}
-    display.winners(tuning.tune(loaded, out=path, jobs=jobs, progress=True, **budget))
+    display.winners(tuning.tune(loaded, out=path, only=only, jobs=jobs, progress=True, **budget))
     print(f"Scenario: {path}")
 
 
@@ -278,8 +296,47 @@ def inspect(scenario: ScenarioFile, changes: Changes = None) -> None:
     display.sections(inspect_scenario(_scenario(scenario, changes)))
 
 
+@app.command()
+def new(
+    file: Annotated[Path, Argument(help="It must not exist yet.")] = Path("study.toml"),
+    like: Annotated[
+        str | None,
+        Option(metavar="SCENARIO", help="Copy a bundled one, and the files that it reads."),
+    ] = None,
+) -> None:
+    """Write a commented scenario to start from, and a schema for your editor."""
+    from gossipnet.study.starter import write_starter
+
+    path = write_starter(file, like)
+    print(f"Wrote {path}. Next: gossipnet run {shlex.quote(str(path))}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON schema of a scenario."""
+    from gossipnet.study.schema import schema_text
+
+    print(schema_text())
+
+
+@app.command()
+def watch(
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A results folder, also one yet to come.")
+    ],
+    x: Annotated[str, Option(help="rounds, samples, bytes, time, or a column.")] = "time",
+    metric: Annotated[str | None, Option(help="A column of metrics.csv.")] = None,
+    once: Annotated[bool, Option("--once", help="Draw what is there, and end.")] = False,
+) -> None:
+    """Draw a folder's curves in the terminal until its study ends."""
+    from gossipnet.cli.watching import watch_folder
+
+    watch_folder(folder.expanduser(), x, metric, once)
+
+
 @app.command("list")
 def list_(
+    name: Annotated[str | None, Argument(help="Say all about this one.")] = None,
     markdown: Annotated[bool, Option("--markdown", help="Only the methods, as a table.")] = False,
 ) -> None:
     """List the methods, codecs, graphs, losses, network profiles and scenarios."""
@@ -288,5 +345,7 @@ def list_(
 
     if markdown:
         print(catalogue.methods_markdown())
+    elif name:
+        display.sections(catalogue.details(name))
     else:
-        display.sections(catalogue.everything())
+        display.names(catalogue.names())

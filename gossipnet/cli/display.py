@@ -1,5 +1,7 @@
 """Tables for the terminal. Users' text is never read as markup."""
 
+import shutil
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +62,14 @@ def winners(tuned: Any) -> None:
     )
     for note in tuned.notes:
         say(f"Note: {note}")
+
+
+def names(listed: dict[str, list[str]]) -> None:
+    width = min(shutil.get_terminal_size().columns, 100)
+    for kind, own in listed.items():
+        indents: Any = {"initial_indent": f"{kind:<14}", "subsequent_indent": " " * 14}
+        print(textwrap.fill(", ".join(own), width, break_on_hyphens=False, **indents))
+    print("\n`gossipnet list NAME` says more about any of them.")
 
 
 def sections(listed: Iterable[tuple[str, dict[str, Any]]]) -> None:

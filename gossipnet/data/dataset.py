@@ -37,7 +37,14 @@ class Dataset:
 
 
 def load_dataset(
-    table: DataTable, *, agents: int, seed: int, task: Task, folder: Path, as_given: bool = False
+    table: DataTable,
+    *,
+    agents: int,
+    seed: int,
+    task: Task,
+    folder: Path,
+    as_given: bool = False,
+    dealing_seed: int | None = None,
 ) -> Dataset:
     """Read, select, split, deal and scale. Relative paths start at `folder`.
 
@@ -45,6 +52,7 @@ def load_dataset(
     asks for something else.
     """
     generating, splitting, dealing = np.random.default_rng(seed % 2**64).spawn(3)
+    dealing = dealing if dealing_seed is None else np.random.default_rng(dealing_seed)
     parts = read_sources(table, agents, task, Path(folder), generating)
     notes = parts.notes
     sets = [join(group) for group in (parts.train, parts.test) if group]

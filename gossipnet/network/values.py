@@ -61,6 +61,8 @@ class Network:
     counted_compute: bool = False
     any_pairs: bool = False
     """Whether some method sends between agents that the gossip graph does not link."""
+    values_seed: int | None = None
+    """What the links' values are drawn from, if that is not `seed`."""
 
     @property
     def server_notes(self) -> list[str]:
@@ -76,7 +78,8 @@ class Network:
 
     def drawn_values(self, key: str, links: Array) -> Array:
         senders, receivers = np.divmod(links, self.n + 1)
-        return draw(self.drawn[key], self.seed, key, pair_key(senders, receivers, self.n))
+        seed = self.seed if self.values_seed is None else self.values_seed
+        return draw(self.drawn[key], seed, key, pair_key(senders, receivers, self.n))
 
     def own_values(self, key: str, links: Array) -> Array:
         """NaN for the links that have none."""
@@ -94,9 +97,11 @@ def build_network(
     texts: dict[str, str] | None = None,
     model: ModelSize | None = None,
     any_pairs: bool = False,
+    values_seed: int | None = None,
 ) -> Network:
     """Override files are read from `folder`, unless `texts` already has them."""
     names, texts = AgentNames(topology), dict(texts or {})
+    runs_seed, seed = seed, seed if values_seed is None else values_seed
     links = [(f"network.link.{at}", entry) for at, entry in enumerate(table.link)]
     entries = [(f"network.agent.{at}", entry) for at, entry in enumerate(table.agent)]
     for name in filter(None, (table.link_file, table.agent_file)):
@@ -140,7 +145,7 @@ def build_network(
     is_priced = table.egress_price is not None or any(site.egress_price for site in table.site)
     return Network(
         topology.n,
-        seed,
+        runs_seed,
         {key: quantity(key, getattr(table, key)) for key in LINK_KEYS},
         {key: _sorted_columns(values) for key, values in own.items()},
         agents,
@@ -158,6 +163,7 @@ def build_network(
         (table.egress_price or 0.0) if is_priced else None,
         table.compute == "counted",
         any_pairs,
+        values_seed,
     )
 
 

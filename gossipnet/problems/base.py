@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from gossipnet.agent import Array, Sample, Shapes
+from gossipnet.problems.proximal import Prox
 
 Plain = dict[str, Any]
 
@@ -63,6 +64,12 @@ class Problem(ABC):
     """The starting point, shape (d,). Its dtype is the one used in messages."""
     shard_sizes: Array
     """What a "full" gradient costs each agent in samples, shape (n,)."""
+    starts: Array | None = None
+    """Each agent's, shape (n, d), if they differ. x0 is then their mean."""
+    regularizer: Prox | None = None
+    """r, if f + r is to be minimized. The methods here are all about f alone."""
+    given_optimum: Array | None = None
+    is_convex = False
     has_minimizer = False
     """True if f is convex and its minimum is attained."""
     doubt: str | None = None
@@ -79,6 +86,18 @@ class Problem(ABC):
     def working(self) -> contextlib.AbstractContextManager[Any]:
         """To stand around many calls, which then need not each set up a library."""
         return contextlib.nullcontext()
+
+    def closed_form(self) -> Array | None:
+        """The minimizer of f, if it `has_minimizer` and that needs no search."""
+        return None
+
+    def composite(self, models: Array) -> tuple[Array, Array, dict[str, Array]]:
+        """`objective` for f + r, with x - prox(x - gradient) in place of the gradient."""
+        losses, gradients, more = self.objective(models)
+        if self.regularizer is None:
+            return losses, gradients, more
+        residuals = models - self.regularizer.of_rows(models - gradients, 1.0)
+        return losses + self.regularizer.values(models), residuals, more
 
     def unweighted(self) -> Self:
         """The same problem, with gradients that leave out the agents' weights."""

@@ -117,7 +117,8 @@ class CustomProblem(ProblemOnRows):
         self._label_type = np.int64 if loss.task == "multiclass" else self._dtype
         self._classifies = loss.task in ("binary", "multiclass")
         self._reviewed = False
-        self.has_minimizer = loss.convex and self._l2 > 0 and self._nonconvex == 0
+        self.is_convex = loss.convex and self._nonconvex == 0
+        self.has_minimizer = self.is_convex and self._l2 > 0
         try:
             outputs = spec["classes"] if loss.task == "multiclass" else 1
             self._fitted = _Checked(loss, self._rows.width, outputs)

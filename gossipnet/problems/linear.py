@@ -305,7 +305,8 @@ class LinearProblem(ProblemOnRows):
         outputs = spec["classes"] if self._loss == SOFTMAX else 1
         self.x0 = np.zeros(outputs * self._rows.width, settings["dtype"])
         attained = self._l2 > 0 or self._loss == LEAST_SQUARES
-        self.has_minimizer = attained and self._nonconvex == 0
+        self.is_convex = self._nonconvex == 0
+        self.has_minimizer = attained and self.is_convex
         self._weigh(self._weights)
 
     def _weigh(self, weights: Array) -> None:

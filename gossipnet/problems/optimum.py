@@ -1,13 +1,109 @@
 """The reference optimum of a convex problem."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.problems.base import Problem
+from gossipnet.problems.proximal import NO_STEP
 
 _MOST_GRADIENTS = 4000
 _MOST_WORK = 6e10
 _MEMORY = 30
+_MOST_PROXIMAL_GRADIENTS = 30_000
+
+
+class Reference(NamedTuple):
+    optimum: Array | None = None
+    least_loss: float | None = None
+    """It may be known where the optimum is not the only one."""
+    note: str = ""
+
+
+def find_reference(problem: Problem, is_wanted: bool, values: int) -> Reference:
+    """`values` is the data's size."""
+    regularizer, note = problem.regularizer, ""
+    if (found := problem.given_optimum) is not None:
+        note = _doubt(problem, found)
+    elif not is_wanted:
+        return Reference()
+    elif regularizer and problem.is_convex and regularizer.convex:
+        found = proximal_optimum(problem, problem.x0, values)
+    elif problem.has_minimizer and not regularizer:
+        found = problem.closed_form()
+        found = reference_optimum(problem, values) if found is None else found
+    else:
+        return Reference()
+    if found is None:
+        return Reference(
+            note="no reference optimum: too ill-conditioned; try data.scale or more l2"
+        )
+    least_loss = float(problem.composite(found[None].astype(problem.x0.dtype))[0][0])
+    if (
+        regularizer
+        and problem.given_optimum is None
+        and not _is_the_only_one(problem, found, values)
+    ):
+        note = "the minimizer is not unique, so no distance to it is measured; some l2 makes it so"
+        return Reference(None, least_loss, note)
+    return Reference(found, least_loss, note)
+
+
+def _doubt(problem: Problem, optimum: Array) -> str:
+    points = np.array([problem.x0, optimum], problem.x0.dtype)
+    at_start, there = np.linalg.norm(problem.composite(points)[1], axis=1)
+    if there <= 1e-4 * max(at_start, 1e-4):
+        return ""
+    return (
+        f"problem.optimum is no stationary point: its gradient has length {there:.2g}, against "
+        f"{at_start:.2g} at the start. Distances are to it all the same"
+    )
+
+
+def _is_the_only_one(problem: Problem, optimum: Array, values: int) -> bool:
+    """Where columns depend on each other, a search from elsewhere ends elsewhere."""
+    size = float(np.linalg.norm(optimum)) or 1.0
+    offset = np.random.default_rng(0).normal(size=optimum.size) * size / np.sqrt(optimum.size)
+    other = proximal_optimum(problem, optimum + 0.1 * offset, values)
+    tolerance = np.finfo(problem.x0.dtype).eps ** 0.4 * size
+    return other is not None and bool(np.linalg.norm(other - optimum) <= tolerance)
+
+
+@np.errstate(all="ignore")
+def proximal_optimum(problem: Problem, start: Array, values: int) -> Array | None:
+    """A minimizer of f + r to rounding error, or None if it is not found within a bounded effort.
+
+    This is FISTA, restarted whenever its momentum points uphill. The step follows the curvature
+    that the gradients show, since values of f cannot tell points apart below 1e-8.
+    """
+    regularizer, precision = problem.regularizer, np.finfo(problem.x0.dtype).eps
+    assert regularizer is not None
+
+    def slope(x: Array) -> Array:
+        return problem.objective(x[None].astype(problem.x0.dtype))[1][0].astype(float)
+
+    x = y = best = regularizer.of_rows(start.astype(float)[None], NO_STEP)[0]
+    g, step, t = slope(y), 1.0, 1.0
+    scale, least, idle = _dot(g, g) ** 0.5, np.inf, 0
+    for _ in range(int(np.clip(_MOST_WORK / max(values, 1), 200, _MOST_PROXIMAL_GRADIENTS)) // 2):
+        new = regularizer.of_rows((y - step * g)[None], step)[0]
+        move, new_g = new - y, slope(new)
+        length = _dot(move, move) ** 0.5
+        is_resolved = length > 100 * precision * _dot(y, y) ** 0.5
+        if is_resolved and not step * _dot(move, new_g - g) <= length**2:
+            step /= 2
+            continue
+        scale, idle = max(scale, _dot(new_g, new_g) ** 0.5), idle + 1
+        if length / step < least:
+            best, least, idle = new, length / step, 0
+        if least <= precision * scale or (idle > 100 and least < precision**0.75 * scale):
+            break
+        t = 1.0 if _dot(move, new - x) < 0 else t
+        next_t = (1 + (1 + 4 * t * t) ** 0.5) / 2
+        x, y, t = new, new + (t - 1) / next_t * (new - x), next_t
+        g, step = slope(y), step * (1.02 if is_resolved else 1)
+    return best if least <= precision**0.6 * scale else None
 
 
 def reference_optimum(problem: Problem, values: int) -> Array | None:

@@ -1,12 +1,13 @@
 """The [problem] table."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from gossipnet.agent import Array
 from gossipnet.errors import InputError
+from gossipnet.problems.proximal import Constraint
 from gossipnet.tables import Table
 
 LINEAR_TASKS = {
@@ -16,6 +17,9 @@ LINEAR_TASKS = {
     "average": "none",
 }
 ZERO_CHAINS = ("zero-chain", "smooth-zero-chain")
+BUILT_IN_LOSSES = (*LINEAR_TASKS, "quadratic", *ZERO_CHAINS)
+_DRAWING = ("dimension", "condition_number", "heterogeneity", "curvature_spread")
+QUADRATIC_KEYS = (*_DRAWING, "matrices", "vectors")
 
 
 class NoiseRange(Table):
@@ -26,7 +30,17 @@ class NoiseRange(Table):
     spacing: Literal["geometric", "linear"] = "geometric"
 
 
-class ProblemTable(Table):
+class CommonKeys(Table):
+    """These apply to any loss that has no field of their name."""
+
+    l1: NonNegativeFloat = 0.0
+    constraint: Constraint | None = None
+    prox: Any = None
+    optimum: Any = None
+    start: Any = None
+
+
+class ProblemTable(CommonKeys):
     loss: Any = "logistic"
     l2: NonNegativeFloat = 0.0
     nonconvex: NonNegativeFloat = 0.0
@@ -37,6 +51,12 @@ class ProblemTable(Table):
     epsilon: PositiveFloat | None = None
     smoothness: PositiveFloat | None = None
     initial_gap: PositiveFloat | None = None
+    dimension: PositiveInt | None = None
+    condition_number: Annotated[float, Field(ge=1, le=1e12)] | None = None
+    heterogeneity: NonNegativeFloat | None = None
+    curvature_spread: Annotated[float, Field(ge=0, le=1)] | None = None
+    matrices: Any = None
+    vectors: Any = None
     options: dict[str, Any] = {}
     """The fields of a `Loss` class. In a scenario they stand beside the other keys."""
 
@@ -44,7 +64,8 @@ class ProblemTable(Table):
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if isinstance(given, dict) and not _is_built_in(given.get("loss", "logistic")):
-            own = {key: value for key, value in given.items() if key in cls.model_fields}
+            known = cls.model_fields.keys() - {*CommonKeys.model_fields, *QUADRATIC_KEYS}
+            own = {key: value for key, value in given.items() if key in known}
             rest = {key: value for key, value in given.items() if key not in own}
             return own | {"options": own.get("options", {}) | rest}
         return cls.check_keys(given)
@@ -61,6 +82,18 @@ class ProblemTable(Table):
             raise ValueError(f"loss {self.loss!r} takes no penalty")
         return self
 
+    @model_validator(mode="after")
+    def _describes_one_quadratic(self) -> "ProblemTable":
+        given = [key for key in QUADRATIC_KEYS if getattr(self, key) is not None]
+        if not (isinstance(self.loss, str) and self.loss == "quadratic"):
+            if given:
+                raise ValueError(f'{given[0]} belongs to loss = "quadratic"')
+        elif self.nonconvex or self.weighting == "rows":
+            raise ValueError("a quadratic takes no nonconvex penalty, and has no rows to weigh by")
+        elif {"matrices", "vectors"} & set(given) and given != ["matrices", "vectors"]:
+            raise ValueError("matrices and vectors go together, and without keys that draw them")
+        return self
+
     def sigmas(self, n: int) -> Array:
         if isinstance(self.noise, NoiseRange):
             space = np.geomspace if self.noise.spacing == "geometric" else np.linspace
@@ -71,4 +104,4 @@ class ProblemTable(Table):
 
 
 def _is_built_in(loss: Any) -> bool:
-    return isinstance(loss, str) and (loss in LINEAR_TASKS or loss in ZERO_CHAINS)
+    return isinstance(loss, str) and loss in BUILT_IN_LOSSES

@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from gossipnet.analysis.wording import shortened, title_of, unit_of
@@ -42,39 +43,56 @@ _STYLE: Any = {
     "grid.color": "#e4e4e4",
     "grid.linewidth": 0.6,
     "legend.frameon": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
 }
 
 
+def _style_keys() -> list[Any]:
+    return [key for key in matplotlib.rcParamsDefault if key not in ("backend", "interactive")]
+
+
+def users_settings() -> dict[str, Any]:
+    """The rcParams that are not at matplotlib's defaults."""
+    now, default = matplotlib.rcParams, matplotlib.rcParamsDefault
+    return {key: now[key] for key in _style_keys() if now[key] != default[key]}
+
+
 @contextmanager
-def house_style() -> Iterator[None]:
+def house_style(changes: Mapping[str, Any] = {}) -> Iterator[None]:
     """The same look whatever the user's settings are, which are put back afterwards."""
-    kept = ("backend", "interactive")
-    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key not in kept}
+    defaults = {key: matplotlib.rcParamsDefault[key] for key in _style_keys()}
     with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcParams.update(defaults | _STYLE)
+        matplotlib.rcParams.update(defaults | _STYLE | dict(changes))
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
 
 
 def look(place: int) -> dict[str, Any]:
     """Colour, dash and marker. Their periods differ, so 220 methods pass before one repeats."""
+    settings = matplotlib.rcParams
+    colours = settings["axes.prop_cycle"].by_key().get("color", COLOURS)
     return {
-        "color": COLOURS[place % len(COLOURS)],
+        "color": colours[place % len(colours)],
         "linestyle": _DASHES[place % len(_DASHES)],
         "marker": _MARKERS[place % len(_MARKERS)],
-        "markersize": 4,
-        "linewidth": 1.3,
+        "markersize": settings["lines.markersize"],
+        "linewidth": settings["lines.linewidth"],
     }
 
 
 class Sheet(Figure):
     """A figure that shows itself in a notebook, and embeds TrueType fonts, without pyplot."""
 
+    changes: Mapping[str, Any] = {}
+    """To the house style."""
+
     def savefig(self, *args: Any, **options: Any) -> None:
-        options.setdefault("dpi", DPI)
-        with house_style():
+        options.setdefault("dpi", self.changes.get("savefig.dpi", DPI))
+        with house_style(self.changes):
             super().savefig(*args, **options)
 
     def encoded(self, format: str) -> bytes:
@@ -148,6 +166,9 @@ def sheet(
 
 def _power(value: float, _: object) -> str:
     digits, exponent = f"{value:.0e}".split("e")
+    if matplotlib.rcParams["text.parse_math"]:  # The user's font may have no superscripts.
+        factor = rf"{digits}{{\times}}" * (digits != "1")
+        return rf"$\mathdefault{{{factor}10^{{{int(exponent)}}}}}$"
     return (
         ("" if digits == "1" else f"{digits}\u00b7")
         + "10"

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from gossipnet.agent import Array
 from gossipnet.analysis.comparison import Comparison
-from gossipnet.analysis.wording import point_name
+from gossipnet.analysis.wording import point_name, title_of
 from gossipnet.errors import InputError, unknown
 from gossipnet.report.canvas import Sheet, house_style, label_axis, look, sheet
 from gossipnet.report.curves import Series, mean_of, thinned
+from gossipnet.report.paper import Paper, add_legend, fit
 from gossipnet.verdict import higher_is_better
 
 MOST_PANELS = 60
@@ -39,8 +39,9 @@ def plot(
     points: Sequence[int] | None = None,
     log_x: bool | None = None,
     log_y: bool | None = None,
+    paper: Paper | None = None,
 ) -> Sheet:
-    """See `Results.plot`."""
+    """See `Results.plot`. Without `paper` it is for the report, and ends where all have settled."""
     xs, ys = ([one] if isinstance(one, str) else one for one in (x, y or results.metric))
     pairs = [(across, up) for up in ys for across in xs]
     for column in (*xs, *ys):
@@ -49,6 +50,10 @@ def plot(
     shown = [algorithms] if isinstance(algorithms, str) else algorithms or labels
     if strangers := [label for label in shown if label not in labels]:
         raise InputError(unknown("algorithm", strangers[0], labels))
+    titles = [point_name(values) for values in results.points]
+    keys = {*labels, *titles, *results.metrics, "target", "diverged"}
+    for key in paper.labels.keys() - keys if paper else ():
+        raise InputError(f"labels: {unknown('method, column or panel', key, keys)}")
     known = range(len(results.points))
     points = known if points is None else points
     if any(point not in known for point in points):
@@ -74,19 +79,19 @@ def plot(
                 (method.diverged if run["status"] == "diverged" else method.sound).append(curve)
         return list(found.values())
 
-    with house_style():
-        legend: list[tuple[Artist, str]] = [
-            (Line2D([], [], **look(place)), label) for label, place in places.items()
-        ]
-        if target is not None:
-            legend.append((Line2D([], [], **_TARGET), "target"))
-        if (runs["status"] == "diverged").any():
-            legend.append((Line2D([], [], color="#555555", **_CROSS), "diverged"))
-        cells = [(point, *pair) for point in points for pair in pairs]
-        abreast = len(pairs) if len(pairs) > 1 else 4 if len(cells) in (4, 7, 8) else 3
-        size = (4.2, 2.7) if min(len(cells), abreast) < 3 else (2.6 if abreast < 4 else 2.2, 2.1)
-        titles = [point_name(results.points[point]) for point, *_ in cells]
-        figure, panels = sheet(titles, abreast, size, legend)
+    cells = [(point, *pair) for point in points for pair in pairs]
+    abreast = len(pairs) if len(pairs) > 1 else 4 if len(cells) in (4, 7, 8) else 3
+    abreast = min(abreast, len(cells))
+    titles = [titles[point] for point, *_ in cells]
+    style = paper.style(abreast) if paper else {}
+    with house_style(style):
+        legend = _legend(results, places, target, (runs["status"] == "diverged").any())
+        if paper:
+            figure, panels = paper.sheet(titles, abreast)
+            figure.changes = style
+        else:
+            size = (4.2, 2.7) if abreast < 3 else (2.6 if abreast < 4 else 2.2, 2.1)
+            figure, panels = sheet(titles, abreast, size, [entry[::2] for entry in legend])
         drawn = [methods(*cell) for cell in cells]
         for up in ys:
             # One vertical scale per column, so that panels can be compared by eye.
@@ -94,11 +99,42 @@ def plot(
             aim = target if up == ys[0] else None
             scale = _vertical([m for place in own for m in drawn[place]], up, aim, log_y)
             for place in own:
-                _draw(panels[place], drawn[place], cells[place][1], log_x, scale)
+                _draw(panels[place], drawn[place], cells[place][1], log_x, scale, not paper)
+                panels[place].grid(style.get("axes.grid", True))
                 label_axis(panels[place].yaxis, up, scale.top)
                 if aim is not None:
                     panels[place].axhline(max(aim, scale.bottom), **_TARGET)
+        if paper:
+            _label_for(paper, panels, cells, abreast)
+            add_legend(figure, [(handle, paper.text(*names)) for handle, *names in legend])
+            fit(figure, panels)
     return figure
+
+
+def _legend(
+    results: Comparison, places: dict[str, int], target: float | None, any_diverged: bool
+) -> list[Any]:
+    """Each entry's handle, the key by which it can be renamed, and its name."""
+    legend = [(Line2D([], [], **look(at)), key, results.shown(key)) for key, at in places.items()]
+    if target is not None:
+        legend.append((Line2D([], [], **_TARGET), "target", "target"))
+    if any_diverged:
+        legend.append((Line2D([], [], color="#555555", **_CROSS), "diverged", "diverged"))
+    return legend
+
+
+def _label_for(
+    paper: Paper, panels: list[Axes], cells: list[tuple[int, str, str]], abreast: int
+) -> None:
+    """A panel with the vertical scale of the one to its left needs no labels for it."""
+    for place, (axes, (_, across, up)) in enumerate(zip(panels, cells, strict=True)):
+        for axis, column in ((axes.xaxis, across), (axes.yaxis, up)):
+            unit = axis.get_label_text().removeprefix(title_of(column))
+            axis.set_label_text(paper.text(column, title_of(column)) + paper.text("", unit))
+        if place % abreast and cells[place - 1][2] == up:
+            axes.sharey(panels[place - 1])
+            axes.set_ylabel("")
+            axes.tick_params(labelleft=False)
 
 
 def _finite(x: Array, y: Array) -> Series:
@@ -149,19 +185,37 @@ def _marked(x: Array, place: int, log_x: bool) -> list[int]:
     return np.unique(rows.clip(max=len(x) - 1)).tolist()
 
 
-def _draw(axes: Axes, methods: list[_Method], x: str, log_x: bool | None, scale: _Scale) -> None:
+def _settled_by(methods: list[_Method], scale: _Scale) -> float:
+    """From where on no curve leaves the band of its second half by what the eye would notice."""
+    height = np.log if scale.logarithmic else np.asarray
+    noticed = 0.02 * (height(scale.top) - height(scale.bottom))
+    ends = [curve.x[-1] for method in methods for curve in method.diverged]
+    for curve in (curve for method in methods for curve in method.sound):
+        y = height(np.maximum(curve.y, scale.bottom))
+        late = y[curve.x >= curve.x[-1] / 2]
+        outside = np.flatnonzero((y > late.max() + noticed) | (y < late.min() - noticed))
+        drift = abs(np.median(late[len(late) // 2 :]) - np.median(late[: len(late) // 2 + 1]))
+        has_settled = drift < noticed / 2 and np.ptp(late) < 10 * noticed
+        ends.append(curve.x[outside.max(initial=-1) + 1 if has_settled else -1])
+    return max(ends, default=0)
+
+
+def _draw(
+    axes: Axes, methods: list[_Method], x: str, log_x: bool | None, scale: _Scale, may_crop: bool
+) -> None:
     curves = [curve for method in methods for curve in (*method.sound, *method.diverged)]
     end = max((curve.x.max() for curve in curves), default=0)
     if log_x is None:
         ends = [curve.x[-1] for method in methods for curve in method.sound if curve.x[-1] > 0]
         log_x = x != "round" and end > 15 * min(ends, default=math.inf)
     log_x = bool(log_x and end > 0)
+    if may_crop and not log_x and 0 < (settled := _settled_by(methods, scale)) < end / 4:
+        end = 2 * settled
     # Round 0 may cost next to nothing, and would stretch a logarithmic axis.
     start = min(c.x[1:][c.x[1:] > 0].min(initial=end) for c in curves) if log_x else 0
     axes.set(xscale="log" if log_x else "linear", yscale="log" if scale.logarithmic else "linear")
     axes.set_xlim((start / 1.2, end * 1.2) if log_x else (0, 1.02 * end or 1))
     axes.set_ylim(scale.bottom, scale.top)
-    axes.grid(True)
     label_axis(axes.xaxis, x, end)
     stretches = int(np.clip(4000 / max(len(curves), 1), 60, 400))
 
@@ -171,7 +225,13 @@ def _draw(axes: Axes, methods: list[_Method], x: str, log_x: bool | None, scale:
         floor = scale.bottom if scale.logarithmic else -math.inf
         x, y = curve.x[rows], np.maximum(curve.y[rows], floor)
         if len(x):
-            axes.plot(x, y, **style, markevery=_marked(x, place, log_x), clip_on=len(x) > 1)
+            axes.plot(
+                x,
+                y,
+                **style,
+                markevery=_marked(x[x <= end] if x[0] <= end else x, place, log_x),
+                clip_on=len(x) > 1,
+            )
         return curve
 
     for method in methods:

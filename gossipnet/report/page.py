@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from gossipnet.analysis.answer import Answer
 from gossipnet.analysis.comparison import Comparison
-from gossipnet.analysis.wording import SHORT_NAMES, TITLES, title_of
+from gossipnet.analysis.wording import SHORT_NAMES, TITLES, in_words, title_of
 from gossipnet.errors import InputError
+from gossipnet.report.agent_errors import agent_errors
 from gossipnet.report.asynchrony import event_timelines, first_trials, staleness
 from gossipnet.report.busiest import busiest_links
 from gossipnet.report.canvas import Drawing, Omitted, evenly, house_style
@@ -62,6 +63,7 @@ class Section:
 
 def write_report(results: Comparison, out: Path, target: float | None, metric: str | None) -> Path:
     """Write out/figures/ and out/report.html. Gives the page's path."""
+    results = results.formal()
     answer = Answer(results, target, metric)
     measured = results.metrics.dropna(subset=answer.metric)["run"].unique()
     for folder in set(results.folders) - {results.origins[run].folder for run in measured}:
@@ -144,6 +146,7 @@ def _convergence(results: Comparison, answer: Answer) -> list[Section]:
             "are single trials that went further or diverged. Bands are one standard deviation "
             "either way; on a logarithmic axis they end at the lowest trial."
         )
+    errors.remarks.append("Where all curves level off early, a panel ends soon after they have.")
     if len(labels) < len(every):
         errors.remarks.append(f"The best {len(labels)} of {len(every)} methods are drawn.")
     if len(points) < count:
@@ -155,7 +158,7 @@ def _convergence(results: Comparison, answer: Answer) -> list[Section]:
         errors.add("sweep", partial(across_sweep, results, answer, labels))
     target = answer.target if answer.has_target else None
     for x in answer.curves.axes:
-        caption = f"{metric} against {title_of(x).lower()}."
+        caption = f"{title_of(metric)} against {in_words(x)}."
         errors.add(f"error-{SHORT_NAMES[x]}", partial(lines, x, [metric], caption, target))
 
     measured = [name for name in results.metrics.select_dtypes("number") if name != metric]
@@ -181,6 +184,9 @@ def _convergence(results: Comparison, answer: Answer) -> list[Section]:
         ),
     }
     for name, (wanted, caption) in groups.items():
-        if ys := [column for column in wanted if column in measured]:
+        # A server's agents, for one, always agree.
+        if ys := [c for c in wanted if c in measured and results.metrics[c].nunique() > 1]:
             others.add(name, partial(lines, "round", ys, caption))
+    if any(point.scenario.get("agent_errors") for point in results.stored_points):
+        others.add("agent-errors", partial(agent_errors, results))
     return [errors, others] if others.pictures else [errors]

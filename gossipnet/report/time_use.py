@@ -30,6 +30,8 @@ COMPUTE_COLOUR, TRANSFER_COLOUR = "#E69F00", "#0072B2"
 _PARTS = {"compute_s": COMPUTE_COLOUR, "wait_s": "#d9d9d9", "transfer_s": TRANSFER_COLOUR}
 _MOST_BARS, _MOST_TIMELINES, _MOST_AGENTS, _MOST_PHASES, _ROUNDS = 50, 10, 50, 60, 3
 _MOST_MESSAGES = 3e7
+_NOTICED = 0.02
+"""Of a timeline's length. Bars that differ by less look the same."""
 
 
 def _legend() -> list[tuple[Any, str]]:
@@ -122,13 +124,17 @@ def timeline_of(replay: Replay, run: RunRecord) -> Timeline:
 def timelines(results: Comparison) -> Drawing:
     runs = results.runs.query("trial == 0 and round > 0")
     runs = runs[[not results.origins[run].run.asynchronous for run in runs["run"]]]
-    lines, replays, most_agents = {}, Replays(), 0
+    lines, replays, most_agents, are_alike = {}, Replays(), 0, False
     for run in runs[:_MOST_TIMELINES].itertuples():
         origin = results.origins[run.run]
         line = timeline_of(replays.of(origin), origin.run)
         most_agents = max(most_agents, origin.point.facts["agents"])
-        if (line.edges[-1] > line.edges[0]).any():
+        length = (line.edges[-1] - line.edges[0]).max()
+        are_alike |= bool(length)
+        if np.ptp(line.edges, axis=1).max() > _NOTICED * length:
             lines[results.name_of(run.point, run.algorithm)] = line
+    if not lines and are_alike:
+        raise Omitted("There is no timeline: all agents compute and wait alike.")
     if not lines:
         raise Omitted("There is no timeline: no round took any time, or the graph is too large.")
     height = np.clip(0.06 * max(len(line.agents) for line in lines.values()), 0.9, 2)
@@ -144,6 +150,8 @@ def timelines(results: Comparison) -> Drawing:
         f"Rounds 1 to {_ROUNDS} of the first trial, up to {_MOST_PHASES} phases. "
         "Black lines end the rounds, and each panel has its own time scale."
     )
+    if len(lines) < min(len(runs), _MOST_TIMELINES):
+        caption += " A run whose agents all compute and wait alike has none."
     if most_agents > _MOST_AGENTS:
         caption += f" {_MOST_AGENTS} evenly spaced agents are shown."
     if len(runs) > _MOST_TIMELINES:

@@ -57,7 +57,7 @@ def winner_maps(results: Comparison, answer: Answer) -> Drawing:
     cells = [_cells(table[table["point"] == point], labels) for point in points]
     shown = np.unique([own["place"] for own in cells])
     legend: Any = [
-        (Line2D([], [], **_mark(place)), labels[place] if place >= 0 else "unknown")
+        (Line2D([], [], **_mark(place)), results.shown(labels[place]) if place >= 0 else "unknown")
         for place in shown
     ]
     titles = [point_name(results.points[point]) for point in points]
@@ -184,7 +184,9 @@ def across_sweep(results: Comparison, answer: Answer, labels: list[str]) -> Draw
     numeric = all(len(values) == 1 and type(values[0]) in (int, float) for values in points)
     x = np.array([values[0] for values in points] if numeric else range(len(points)), float)
     every = list(results.runs["algorithm"].unique())
-    legend: Any = [(Line2D([], [], **look(every.index(label))), label) for label in labels]
+    legend: Any = [
+        (Line2D([], [], **look(every.index(label))), results.shown(label)) for label in labels
+    ]
     summary = answer.standings.summary
     finishers = summary[summary["verdict"] == "reached"]
     columns = ["emulated_s", "final"] if len(finishers) else ["final"]
@@ -203,7 +205,7 @@ def across_sweep(results: Comparison, answer: Answer, labels: list[str]) -> Draw
         if rows[column].max() > 10 * rows[column].min() > 0:
             axes.set_yscale("log")
         if column == "final":
-            label_axis(axes.yaxis, answer.metric, rows[column].max(), f"Final {answer.metric}")
+            label_axis(axes.yaxis, answer.metric, rows[column].max(), f"Final {answer.metric_name}")
         else:
             label_axis(axes.yaxis, column, rows[column].max(), "Time to the target")
         if numeric and x.max() > 20 * x.min() > 0:

@@ -120,7 +120,7 @@ class Block(Collectives):
 
     async def _start(self) -> State:
         if self._host:
-            self._host.start(0, self.x0[:1])
+            self._host.start(0, self._context.x0(1))
         self._set_batch_sizes(await allocate(self._context.algorithm, self))
         if self._routes.faults.absences:
             self._sit_out(~self._routes.faults.present(0)[self._rows])

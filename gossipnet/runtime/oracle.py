@@ -82,7 +82,9 @@ class Oracle:
         self._rows = slice(agents.start, agents.stop)
         self.n, self.lam = context.setting.n, context.setting.topology.lam
         self.ids = np.arange(agents.start, agents.stop)
-        self.x0, self.shapes = context.x0(self._size), context.problem.shapes
+        starts, self.shapes = context.problem.starts, context.problem.shapes
+        self.x0 = context.x0(self._size) if starts is None else starts[self._rows]
+        self.is_composite = context.problem.regularizer is not None
         self._learner = build_learner(
             context.setting.problem, self._problem, agents, context.algorithm
         )
@@ -177,6 +179,11 @@ class Oracle:
         if self._learner and self._learner.has_optimizer:
             return self._learner.apply(x, gradient, step_size, self._active())
         return moved(x, step_size, gradient)
+
+    def prox(self, x: Array, step_size: float) -> Array:
+        if (regularizer := self._problem.regularizer) is None:
+            return x
+        return regularizer.of_rows(self._model(x), step_size)
 
     def _active(self) -> Array:
         return np.ones(self._size, bool) if self._idle is None else ~self._idle

@@ -1,7 +1,6 @@
 """What a checkpoint holds for its reader, and checkpoints on their way to the disk."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -98,7 +97,9 @@ class CheckpointQueue:
             return
         if self._durable:
             places = (files.rows_path, files.trace_path)
-            self._each(_sync, [at(self._folder, run) for run in self._waiting for at in places])
+            self._each(
+                files.sync, [at(self._folder, run) for run in self._waiting for at in places]
+            )
         self._each(self._write_one, self._waiting)
         self._waiting = {}
         self._due = time.monotonic() + GROUP_SECONDS
@@ -118,8 +119,3 @@ class CheckpointQueue:
             for path in own.parent.glob(files.state_path(self._folder, run, "*").name):
                 if path != own:
                     path.unlink()
-
-
-def _sync(path: Path) -> None:
-    with path.open("ab") as file:
-        os.fsync(file.fileno())

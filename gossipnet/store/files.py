@@ -40,8 +40,14 @@ def state_path(folder: Path, run: str, round: int | str) -> Path:
     return folder / "checkpoints" / f"{run}.{round}.state"
 
 
-def surroundings_path(folder: Path, point: int) -> Path:
-    return folder / "checkpoints" / f"point-{point}.network"
+def surroundings_path(folder: Path, point: int, draw: int = 0) -> Path:
+    trial = f"-trial{draw}" if draw else ""
+    return folder / "checkpoints" / f"point-{point}{trial}.network"
+
+
+def sync(path: Path) -> None:
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
 
 
 def model_path(folder: Path, run: str) -> Path:

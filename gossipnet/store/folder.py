@@ -47,8 +47,8 @@ class Folder:
         path = self._located(files.trace_path(self.source, run.run))
         return map(Trace.from_bytes, files.read_frames(path, run.trace_bytes))
 
-    def surroundings(self, point: int) -> Surroundings:
-        path = self._located(files.surroundings_path(self.source, point))
+    def surroundings(self, point: int, draw: int = 0) -> Surroundings:
+        path = self._located(files.surroundings_path(self.source, point, draw))
         return files.read_record(path, Surroundings)
 
     def has_checkpoint(self, run: str) -> bool:

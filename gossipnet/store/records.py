@@ -16,7 +16,7 @@ from gossipnet.network.values import Network
 from gossipnet.topology import Topology
 
 FORMAT = 2
-TABLES = ("metrics", "rounds", "agents", "links")
+TABLES = ("metrics", "rounds", "agents", "links", "agent_errors")
 COSTS = ("samples", "messages", "payload_bytes", "wire_bytes", "network_bytes", "emulated_s")
 """Running totals in metrics.csv, and amounts per round in rounds.csv."""
 MONEY = "cost"
@@ -57,6 +57,10 @@ class RunRecord(Record):
     asynchronous: bool = False
     """For these three, see `Job`."""
     other_arrays: OtherArrays = None
+    draw: int = 0
+    """Under `vary` its trial, which has surroundings of its own."""
+    redrawn: dict[str, Any] = {}
+    """What then differs from its point's facts and from its method's record."""
     read_compute_time: bool | None = False
     """None if that was not recorded."""
     rows_bytes: int = 0
@@ -75,7 +79,9 @@ class PointRecord(Record):
     facts: dict[str, Any]
     notes: list[str]
     code: dict[str, str] = {}
-    """Digests of the user's code and objects, by name."""
+    """Digests of the user's code and objects that all methods share, by name."""
+    method_code: dict[str, dict[str, str]] = {}
+    """Those of each label that has any."""
 
     @property
     def target(self) -> float | None:
@@ -118,6 +124,8 @@ class Header(Record):
     """Top-level keys whose defaults were others when the folder was begun, and still are in it."""
     points: list[PointRecord]
     runs: list[RunRecord]
+    notes: list[str] = []
+    """On what edits have set aside."""
 
     def as_info(self) -> dict[str, Any]:
         content = self.model_dump()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gossipnet.errors import InputError, RunError
-from gossipnet.store import files, migration, resuming
+from gossipnet.store import files, migration, resuming, set_aside
 from gossipnet.store.checkpoints import CheckpointQueue, write_models
 from gossipnet.store.csv_views import CsvViews
 from gossipnet.store.folder import Folder, read_models
@@ -22,7 +22,7 @@ from gossipnet.store.state_files import StateFile
 
 _OWN_NAMES = (
     *(f"{table}.csv" for table in TABLES),
-    *("runs", "checkpoints", "models", "figures", "report.html"),
+    *("runs", "checkpoints", "models", "figures", "report.html", set_aside.NAME),
 )
 
 
@@ -32,19 +32,24 @@ class Writer:
     ) -> None:
         """Unless `durable`, the folder is temporary and nothing waits for the disk."""
         self._folder, self._header, self._durable = folder, header, durable
-        self.runs = {run.run: run for run in header.runs}
         self._header_due = 0.0
         self._checkpoints = CheckpointQueue(folder, durable)
         self._lock = _claim(folder)
         try:
             earlier = self._earlier_results(resume)
+            edit = resuming.Edit([], [], [])
             if earlier is not None:
-                resuming.take_over(earlier, header, chosen)
+                edit = resuming.take_over(earlier, set_aside.folders_in(folder), header, chosen)
+            self.runs = {run.run: run for run in header.runs}
             with self._writing():
                 if earlier is not None and earlier.source != folder:
                     migration.install(earlier.source, folder)
+                if earlier is not None:
+                    self._rearrange(earlier, edit)
                 self._write_header()
                 files.make_subfolders(folder)
+                for run in edit.dropped:
+                    set_aside.remove_run(folder, run.run)
                 for run in header.runs if earlier else ():
                     self._restore_files(run)
                 self._views = CsvViews(folder, header)
@@ -69,6 +74,19 @@ class Writer:
             )
         return Folder(folder)
 
+    def _rearrange(self, earlier: Folder, edit: resuming.Edit) -> None:
+        """Only copies are made, so that the folder is as it was until its new header is written."""
+        files.make_subfolders(self._folder)
+        if begun := [run for run in edit.dropped if earlier.has_checkpoint(run.run)]:
+            place = set_aside.keep(self._folder, earlier.header, begun, self._durable)
+            reasons = "; ".join(edit.reasons[:5]) + "; ..." * (len(edit.reasons) > 5)
+            self._header.notes.append(
+                f"{len(begun)} earlier run{'s are' if len(begun) > 1 else ' is'} kept in "
+                f"{place.relative_to(self._folder)}, since {reasons}"
+            )
+        for source, old, new in edit.fetched:
+            set_aside.copy_run(source.source, old, self._folder, new)
+
     def _restore_files(self, run: RunRecord) -> None:
         """Cut the run's files back to its checkpoint, and make its model file again if need be."""
         for locate, length in (
@@ -92,9 +110,9 @@ class Writer:
             path = files.state_path(self._folder, id, round)
             return StateFile.write(path, snapshot, self._durable)
 
-    def add_surroundings(self, point: int, surroundings: Surroundings) -> None:
+    def add_surroundings(self, point: int, draw: int, surroundings: Surroundings) -> None:
         with self._writing():
-            path = files.surroundings_path(self._folder, point)
+            path = files.surroundings_path(self._folder, point, draw)
             files.write_record(path, surroundings, self._durable)
 
     def add(self, id: str, progress: Progress) -> None:
@@ -144,7 +162,8 @@ class Writer:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
-            self._header.status = "done"
+            is_whole = all(run.finished for run in self._header.runs)
+            self._header.status = "done" if is_whole else "interrupted"
         else:
             self._header.status = "interrupted" if issubclass(kind, KeyboardInterrupt) else "failed"
         for run in self._header.runs:

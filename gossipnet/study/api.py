@@ -2,7 +2,7 @@
 
 import contextlib
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from gossipnet.results import Results
 from gossipnet.store.folder import Folder, Scratch, defaults_in
 from gossipnet.store.records import Header
 from gossipnet.store.writer import Writer
-from gossipnet.study.driver import Driver, Observer
+from gossipnet.study.driver import Driver
 from gossipnet.study.engines import Options, Resources
 from gossipnet.study.plan import Plan, blaming, make_plan
 from gossipnet.study.scenario import Scenario
+from gossipnet.study.watching import Callback, Watchers, progress_display
 
 
 def run(
@@ -31,6 +32,7 @@ def run(
     resume: bool = False,
     report: bool | None = None,
     progress: bool = False,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Results:
     """Run a scenario, given as a TOML file, a dict of its tables or a `Scenario`.
@@ -38,6 +40,7 @@ def run(
     The results go to the folder `out`, with figures and a report unless `report` is False. Without
     `out` they last as long as the returned object. `set` changes keys as `--set` does, and
     `options` are those of the command: workers, jobs, realtime, restarts, timeout and ray.
+    `callback` gets each evaluated row as a dict, and interrupts that run by returning True.
 
     Raises InputError for bad input and RunError for a failed run. The latter's `results` hold
     what was finished, as do those of a KeyboardInterrupt.
@@ -46,7 +49,7 @@ def run(
     loaded = Scenario.of(scenario)
     with blaming(loaded.origin):
         changed = loaded.with_settings(set or {})
-    results = carry_out(plan_for(changed, out, resume), chosen, out, resume, progress)
+    results = carry_out(plan_for(changed, out, resume), chosen, out, resume, progress, callback)
     if report or (report is None and out is not None):
         results.report()
     return results
@@ -66,6 +69,7 @@ def carry_out(
     out: str | Path | None,
     resume: bool = False,
     progress: bool = False,
+    callback: Callback | None = None,
 ) -> Results:
     resources = Resources(plan, options)
     scratch = Scratch() if out is None else None
@@ -76,17 +80,20 @@ def carry_out(
         engine = None if resources.pool_at_once else resources.engine()
         try:
             chosen = [point.chosen_keys() for point in plan.points]
-            writer = Writer(folder, _header(plan, options), chosen, resume, durable=scratch is None)
+            header = _header(plan, options)
+            writer = Writer(folder, header, chosen, resume, durable=scratch is None)
         except BaseException:
             if engine is not None:
                 engine.close()
             raise
         try:
             working = plan.points[0].world.objective.problem.working()
-            with writer, working, _progress_bar(progress) as observe:
-                for point in plan.points:
-                    writer.add_surroundings(point.number, point.world.surroundings())
-                Driver(resources, writer, observe).drive(engine)
+            with writer, working, progress_display(progress) as show:
+                for planned, record in zip(plan.runs, header.runs, strict=True):
+                    planned.id = record.run  # A run that is resumed keeps its own.
+                for point in dict.fromkeys(planned.point for planned in plan.runs):
+                    writer.add_surroundings(point.number, point.draw, point.world.surroundings())
+                Driver(resources, writer, Watchers(plan, show, callback)).drive(engine)
         except (RunError, KeyboardInterrupt) as error:
             error.results = Results(Folder(folder, scratch))  # type: ignore[union-attr]
             raise
@@ -106,32 +113,3 @@ def _header(plan: Plan, options: Options) -> Header:
         points=[point.record() for point in plan.points],
         runs=[run.record() for run in plan.runs],
     )
-
-
-@contextlib.contextmanager
-def _progress_bar(wanted: bool) -> Iterator[Observer]:
-    if not wanted:
-        yield lambda label, share: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    # A notebook redraws a line as a terminal does, and then needs no widgets.
-    console = Console(stderr=True, force_jupyter=False, force_terminal=Console().is_jupyter or None)
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("left"),
-    )
-    with progress.Progress(
-        *columns,
-        console=console,
-        transient=True,
-        refresh_per_second=4,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("starting", total=None)
-        yield lambda label, share: bar.update(task, description=label, completed=share, total=1)

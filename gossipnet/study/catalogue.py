@@ -1,6 +1,8 @@
 """`gossipnet list` and the manual's table of methods, both read off the code."""
 
-from collections.abc import Iterator
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,17 @@ from gossipnet import plugins
 from gossipnet.agent import Algorithm, Condition
 from gossipnet.algorithms import METHODS, find_method
 from gossipnet.asynchronous import AsyncAlgorithm
+from gossipnet.errors import InputError, unknown
 from gossipnet.network.codecs import CODECS
 from gossipnet.network.table import PROFILES
 from gossipnet.problems import LOSS_CLASSES
-from gossipnet.problems.table import LINEAR_TASKS, ZERO_CHAINS
+from gossipnet.problems.table import BUILT_IN_LOSSES
 from gossipnet.robust.aggregators import AGGREGATORS
 from gossipnet.robust.attacks import ATTACKS
 from gossipnet.study.dry_run import dry_run
 from gossipnet.study.plan import make_plan
 from gossipnet.study.scenario import Scenario, bundled_scenarios
+from gossipnet.study.schema import field_meanings
 from gossipnet.topology import GENERATORS
 
 _WIDTH = 200
@@ -52,59 +56,98 @@ def _with_default(key: str, field: Any) -> str:
     return f"{key} = {getattr(field.default, 'name', field.default)}"
 
 
-def _method_rows() -> Iterator[tuple[str, ...]]:
-    for name in METHODS:
-        method = find_method(name)
-        fields = method.model_fields
-        coins = [key for key in fields if key.endswith("probability")]
-        sure = dict.fromkeys(coins, 1.0)
-        suffix = "R" if "gossip_rounds" in fields else ""
-        traffic = _traffic(name, suffix, gossip_rounds=1, **sure)
-        parameters = [
-            _with_default(key, field)
-            for key, field in fields.items()
-            if key not in Algorithm.model_fields and key not in _SCHEDULE_KEYS
-        ]
-        tolerated = [str(condition) for condition in Condition if condition in method.tolerates]
-        if method.balanced_digraphs and Condition.DIRECTED not in method.tolerates:
-            tolerated.append("doubly stochastic digraphs")
-        extras = ["schedule"] if "schedule" in fields else []
-        needs = "; needs a tree" * method.needs_tree + "; no faults" * method.needs_everyone
-        if method.on_turnover and not method.needs_everyone:
-            tolerated.append(f"leaving and joining ({method.on_turnover}s)")
-        yield (
-            name,
-            method.paper,
-            ", ".join(parameters + extras),
-            traffic,
-            ", ".join(tolerated) + needs,
-        )
+def _method_row(name: str) -> tuple[str, ...]:
+    method = find_method(name)
+    fields = method.model_fields
+    coins = [key for key in fields if key.endswith("probability")]
+    sure = dict.fromkeys(coins, 1.0)
+    suffix = "R" if "gossip_rounds" in fields else ""
+    traffic = _traffic(name, suffix, gossip_rounds=1, **sure)
+    parameters = [
+        _with_default(key, field)
+        for key, field in fields.items()
+        if key not in Algorithm.model_fields and key not in _SCHEDULE_KEYS
+    ]
+    tolerated = [str(condition) for condition in Condition if condition in method.tolerates]
+    if method.balanced_digraphs and Condition.DIRECTED not in method.tolerates:
+        tolerated.append("doubly stochastic digraphs")
+    extras = ["schedule"] if "schedule" in fields else []
+    needs = "; needs a tree" * method.needs_tree + "; no faults" * method.needs_everyone
+    tolerated += ["l1 and constraints"] * method.proximal
+    if method.on_turnover and not method.needs_everyone:
+        tolerated.append(f"leaving and joining ({method.on_turnover}s)")
+    return (
+        name,
+        method.paper,
+        ", ".join(parameters + extras),
+        traffic,
+        ", ".join(tolerated) + needs,
+    )
 
 
 def methods_markdown() -> str:
     rows = [
         _COLUMNS,
         ["---"] * len(_COLUMNS),
-        *((f"`{name}`", *rest) for name, *rest in _method_rows()),
+        *((f"`{name}`", *rest) for name, *rest in map(_method_row, METHODS)),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def everything() -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, *facts in _method_rows():
-        yield (
-            name,
-            {title.lower(): fact for title, fact in zip(_COLUMNS[1:], facts, strict=True) if fact},
-        )
-    names = {
-        "all methods take": list(Algorithm.model_fields),
-        "installed methods": list(plugins.entry_points("algorithm")),
-        "codecs": [*CODECS, *plugins.entry_points("codec")],
-        "losses": [*LINEAR_TASKS, *ZERO_CHAINS, *LOSS_CLASSES, *plugins.entry_points("loss")],
-        "aggregators": [*AGGREGATORS, *plugins.entry_points("aggregator")],
-        "attacks": [*ATTACKS, *plugins.entry_points("attack")],
+_TABLES: dict[str, Mapping[str, Any]] = {
+    "codecs": CODECS,
+    "aggregators": AGGREGATORS,
+    "attacks": ATTACKS,
+}
+_PAGES = {"losses": "problems", "graphs": "topology"}
+
+
+def names() -> dict[str, list[str]]:
+    def installed(kind: str) -> list[str]:
+        return list(plugins.entry_points(kind))
+
+    return {
+        "methods": [*METHODS, *installed("algorithm")],
+        **{kind: [*own, *installed(kind.removesuffix("s"))] for kind, own in _TABLES.items()},
+        "losses": [*BUILT_IN_LOSSES, *LOSS_CLASSES, *installed("loss")],
         "graphs": list(GENERATORS),
-        "network profiles": list(PROFILES),
+        "profiles": list(PROFILES),
         "scenarios": list(bundled_scenarios()),
     }
-    yield "Names", {kind: ", ".join(listed) for kind, listed in names.items() if listed}
+
+
+def details(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    listed, name = names(), name.lower() if name.lower() in METHODS else name
+    if not (kinds := [kind for kind, own in listed.items() if name in own]):
+        raise InputError(unknown("name", name, itertools.chain(*listed.values())))
+    for kind in kinds:
+        yield f"{name}, of the {kind}", _facts(kind, name)
+
+
+def _facts(kind: str, name: str) -> dict[str, Any]:
+    if kind == "profiles":
+        return PROFILES[name]
+    if kind == "scenarios":
+        lines = bundled_scenarios()[name].read_text("utf-8").splitlines()
+        about = (
+            line.lstrip("# ") for line in itertools.takewhile(lambda own: own[:1] == "#", lines)
+        )
+        return {"about": " ".join(about), "to edit a copy": f"gossipnet new --like {name}"}
+    if kind in _PAGES:
+        return {"see": f"docs/{_PAGES[kind]}.md"}
+    if kind != "methods":
+        return _of_class(plugins.resolve(name, kind.removesuffix("s"), _TABLES[kind]))
+    facts = _of_class(find_method(name))
+    if name not in METHODS:
+        return facts
+    _, paper, _, traffic, tolerated = _method_row(name)
+    return {"paper": paper} | facts | {"vectors, phases a round": traffic, "tolerates": tolerated}
+
+
+def _of_class(table: Any) -> dict[str, str]:
+    facts = {"what it does": inspect.cleandoc(table.__doc__)} if table.__doc__ else {}
+    meanings = field_meanings(table)
+    for key, field in table.model_fields.items():
+        title = f"{key} (required)" if field.is_required() else _with_default(key, field)
+        facts[title] = meanings.get(key, "")
+    return facts

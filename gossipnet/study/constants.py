@@ -38,7 +38,7 @@ class Estimates:
         """LMT's L bounds every f_i, and D-NSS's only f."""
         given, own = self._given, self._setting.problem["settings"]
         stated = given.smoothness or own["smoothness"]
-        loss = float(self._problem.objective(self._x0[:1])[0][0])
+        loss = float(self._problem.composite(self._x0[:1])[0][0])
         return Constants(
             self._setting.n,
             self._setting.topology.lam,

@@ -3,7 +3,6 @@
 import functools
 import time
 from collections import Counter, deque
-from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from gossipnet.errors import RunError
@@ -16,16 +15,17 @@ from gossipnet.study.interrupts import deferred_interrupt
 from gossipnet.study.plan import PlannedRun
 from gossipnet.study.pool import ISOLATED, make_request, read_answer
 from gossipnet.study.run import Run
+from gossipnet.study.watching import Watchers
 
 FLUSH_SECONDS = 0.4
 _POOL_PAYS_AFTER = 4.0
-Observer = Callable[[str, float], None]
-"""Told the current run's label, and the share of the study that is done."""
 
 
 class Driver:
-    def __init__(self, resources: Resources, writer: Writer, observe: Observer) -> None:
-        self._resources, self._writer, self._observe = resources, writer, observe
+    def __init__(self, resources: Resources, writer: Writer, watchers: Watchers) -> None:
+        self._resources, self._writer, self._watchers = resources, writer, watchers
+        self._stopped = False
+        """Whether the callback has stopped the run that was stored last."""
         self._todo = deque(run for run in resources.plan.runs if not writer.runs[run.id].finished)
         self._shares = {run.id: 0.0 for run in self._todo}
         self._done = 0.0
@@ -53,14 +53,14 @@ class Driver:
         share = max(progress.share, self._shares[run.id]) if going else 1.0
         self._done += (share - self._shares[run.id]) / len(self._shares)
         self._shares[run.id] = share
-        self._observe(run.variant.label, self._done)
+        self._stopped = self._watchers.tell(run, progress, self._done) and going
         if progress.status == "failed":
             trial = f", trial {run.trial}" if run.point.table.trials > 1 else ""
             where = "".join(f", {key} = {value}" for key, value in run.point.values.items())
             self._failures.append(f"{run.variant.label}{where}{trial}: {progress.reason}")
             if not self._resources.plan.is_sweep:
                 raise RunError(self._failures[0])
-        return going
+        return going and not self._stopped
 
     def _in_turn(self, engine: Engine) -> None:
         """Returns early when what is left would repay starting a pool."""
@@ -84,11 +84,12 @@ class Driver:
             with deferred_interrupt(world.setting.problem["kind"] == "neural") as interrupted:
                 while going and not interrupted.is_set():
                     pausing = should_spread()
-                    progress = run.advance(0 if pausing else FLUSH_SECONDS, pausing)
+                    is_awaited = pausing or self._watchers.has_callback
+                    progress = run.advance(0 if is_awaited else FLUSH_SECONDS, pausing)
                     going = self._store(planned, progress)
                     if pausing:
                         break
-                if going and interrupted.is_set():
+                if self._stopped or (going and interrupted.is_set()):
                     self._writer.add(planned.id, run.checkpoint())
             if going:
                 return

@@ -19,6 +19,7 @@ from gossipnet.study.cohorts import Cohort
 from gossipnet.study.lean import EachAgent
 
 BASIC_ERRORS = ("loss", "grad_norm_sq", "consensus_error")
+EACH = "each agent's "
 _CACHED_MODEL_BYTES = 2**18
 _LARGE_DATA = 2**22
 _SHARE_OF_TRAINING = 0.2
@@ -38,6 +39,7 @@ class Evaluation(NamedTuple):
     """If given, only so many standard rounds are evaluated: per round, and as the rounds double."""
     cohorts: Sequence[Any] = ()
     """The fields of each `Cohort`, if not all agents count in every round."""
+    each_agent: bool = False
 
     def rounds(self, first: int, last: int) -> list[int]:
         """The regular evaluations among these rounds."""
@@ -84,16 +86,28 @@ class Evaluator:
     ) -> None:
         self._spec, self._problem, self._evaluation = spec, problem, evaluation
         self._has_server, self._threads = has_server, threads
+        self._n = len(spec["weights"])
         self._cohorts = [Cohort(*fields) for fields in evaluation.cohorts]
         self._problem_of = functools.lru_cache(1)(self._build)
 
     def _build(self, place: int) -> Problem:
         return problems.build_problem(problems.among(self._spec, self._cohorts[place].agents))
 
+    def _errors(
+        self, problem: Problem, models: Any, evaluation: Evaluation, agents: Array
+    ) -> Columns:
+        """The agents' own errors are a column with a second axis, NaN for those left out."""
+        columns = evaluate(problem, models, evaluation, self._threads)
+        if evaluation.each_agent:
+            table = np.full((len(models), self._n), np.nan)
+            table[:, agents] = [_own_errors(problem, own, evaluation.optimum) for own in models]
+            columns[EACH + ("loss" if evaluation.optimum is None else "distance_sq")] = table
+        return columns
+
     def errors(self, rounds: Array, models: Array | EachAgent) -> Columns:
         if not self._cohorts:
             listed = [models] if isinstance(models, EachAgent) else models
-            return evaluate(self._problem, listed, self._evaluation, self._threads)
+            return self._errors(self._problem, listed, self._evaluation, np.arange(self._n))
         firsts = [cohort.first_round for cohort in self._cohorts]
         places, parts = np.searchsorted(firsts, rounds, "right") - 1, []
         for place in np.unique(places).tolist():
@@ -104,8 +118,30 @@ class Evaluator:
             else:
                 own = np.ascontiguousarray(models[places == place][:, holders])
             evaluation = self._evaluation._replace(optimum=optimum, least_loss=least_loss)
-            parts.append(evaluate(self._problem_of(place), own, evaluation, self._threads))
+            parts.append(self._errors(self._problem_of(place), own, evaluation, agents))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+@np.errstate(all="ignore")
+def _own_errors(problem: Any, agents: Any, optimum: Array | None) -> Any:
+    if optimum is not None:
+        return np.square(agents - optimum).sum(1)
+    if scorer := getattr(problem, "scorer", None):
+        d = problem.x0.size
+        return [scorer.on_training_rows(row[:d], row[d:])[0]["loss"] for row in agents]
+    return problem.composite(agents)[0]
+
+
+def as_tables(metrics: Columns) -> dict[str, Columns]:
+    """Rows of metrics.csv, and of agent_errors.csv."""
+    tables = {"metrics": {name: v for name, v in metrics.items() if not name.startswith(EACH)}}
+    for name in metrics.keys() - tables["metrics"].keys():
+        rows, agents = np.nonzero(~np.isnan(metrics[name]))
+        own = {key: metrics[key][rows] for key in ("round", "emulated_s")} | {"agent": agents}
+        tables["agent_errors"] = (
+            own | {name.removeprefix(EACH): metrics[name][rows, agents]} if len(rows) else {}
+        )
+    return tables
 
 
 def metric_rows(errors: Columns, spent: Columns, recorded: Columns) -> Columns:
@@ -157,7 +193,7 @@ def evaluate(problem: Problem, models: Any, evaluation: Evaluation, threads: int
     @np.errstate(all="ignore")
     def at(places: Array) -> Columns:
         batch = means[places].astype(problem.x0.dtype)
-        losses, gradients, more = problem.objective(batch)
+        losses, gradients, more = problem.composite(batch)
         slopes = np.square(gradients, dtype=float).sum(1)
         found = {"loss": losses, "grad_norm_sq": slopes} | more | problem.test_metrics(batch)
         if own_models:
@@ -177,6 +213,7 @@ def evaluate(problem: Problem, models: Any, evaluation: Evaluation, threads: int
     columns["consensus_error"] = errors[0]
     if least_loss is not None:
         columns["suboptimality"] = columns["loss"] - least_loss
+    if optimum is not None:
         columns["distance_sq"], columns["worst_distance_sq"] = errors[1], errors[2]
     return columns
 
@@ -188,6 +225,9 @@ def _agents_own_scores(problem: Problem, models: Array, means: Array, at_means: 
     if models.shape[1] > 1:
         for name, differences in problem.agents_less_mean(models, means).items():
             own[name] += differences
+        if regularizer := problem.regularizer:
+            penalties = np.array([regularizer.values(agents).mean() for agents in models])
+            own["loss"] += penalties - regularizer.values(means)
     return {
         f"agent_{name}": values if name == "loss" else values.clip(0, 1)
         for name, values in own.items()

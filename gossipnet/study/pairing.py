@@ -23,6 +23,7 @@ from gossipnet.network.codecs import Codec, PowerSGD
 from gossipnet.plugins import blame
 from gossipnet.problems import build_learner
 from gossipnet.problems.base import Problem
+from gossipnet.problems.proximal import regularizer_of
 from gossipnet.runtime.forgery import aggregator_of
 from gossipnet.runtime.spec import Job, Setting, Span
 from gossipnet.runtime.vector import VectorEngine
@@ -62,6 +63,15 @@ def unmet(method: Algorithm, setting: Setting, codec: Codec | None) -> list[str]
     ]
     if is_asynchronous and topology.changing and not method.has_server():
         reasons.append("is asynchronous, and so needs a graph that is the same in every round")
+    if regularizer_of(setting.problem["settings"]) and not method.proximal:
+        reasons.append("has no proximal step, and would ignore problem.l1, constraint or prox")
+    elif regularizer_of(setting.problem["settings"]) and method.local_optimizer():
+        reasons.append(
+            "has an optimizer, whose steps a proximal step of the same size does not suit"
+        )
+    start = setting.problem.get("start", ())
+    if method.needs_common_start and (isinstance(start, dict) or np.ndim(start) == 2):
+        reasons.append("needs all agents to start from the same point, unlike problem.start")
     if method.needs_tree and not topology.is_tree:
         reasons.append("needs a fixed tree, such as the graphs path, star and tree")
     if method.needs_everyone and setting.faults.spoil_allreduce:

@@ -18,17 +18,16 @@ from gossipnet.algorithms import METHODS, theory
 from gossipnet.algorithms.allocation import needs_probe
 from gossipnet.asynchronous import AsyncAlgorithm
 from gossipnet.errors import InputError, RunError, unknown
-from gossipnet.fingerprint import Fingerprints
 from gossipnet.limits import MAX_FRAME_BYTES, MAX_RUNS, require_memory
 from gossipnet.network.codecs import CODECS, Codec
 from gossipnet.network.sizing import Sizing
 from gossipnet.network.values import notes_beyond_the_graph
-from gossipnet.problems import LOSS_CLASSES
 from gossipnet.problems.base import Plain
 from gossipnet.robust.aggregators import AGGREGATORS, Aggregator
 from gossipnet.runtime.spec import Job
 from gossipnet.store.records import PointRecord, RunRecord
 from gossipnet.study import pairing
+from gossipnet.study.code_records import OWN_CODE, CodeRecords
 from gossipnet.study.cohorts import membership_notes, outnumbered_notes
 from gossipnet.study.constants import Estimates
 from gossipnet.study.dry_run import DryRun, dry_run
@@ -37,10 +36,9 @@ from gossipnet.study.run import RunSettings
 from gossipnet.study.scenario import Scenario, hyperparameters, label_of, shown
 from gossipnet.study.stopping import Goal
 from gossipnet.study.tables import DEFAULT_ROUNDS, ScenarioTable
+from gossipnet.study.variation import unvaried_notes
 from gossipnet.study.world import World, WorldBuilder, resolved
 from gossipnet.tables import chosen_keys
-
-_OWN_CODE = ("custom", "neural")
 
 
 @dataclass(eq=False)
@@ -52,9 +50,15 @@ class Point:
     scenario: Scenario
     table: ScenarioTable
     world: World
-    fingerprints: Fingerprints
+    fingerprints: CodeRecords
     variants: list["Variant"] = field(default_factory=list)
     default_metric: str = ""
+    draw: int = 0
+    redrawn: list["Point"] = field(default_factory=list)
+    """Under `vary`, the point once more for each trial after the first."""
+
+    def of_trial(self, trial: int) -> "Point":
+        return self.redrawn[trial - 1] if trial and self.redrawn else self
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -82,6 +86,7 @@ class Point:
         has_server = any(variant.algorithm.has_server() for variant in self.variants)
         notes += network.server_notes if has_server else []
         notes += membership_notes(self.world.setting, rounds)
+        notes += unvaried_notes(self.table.vary, [p.world for p in (self, *self.redrawn)])
         for variant in self.variants:
             if variant.job.asynchronous and self.world.setting.faults.deadline:
                 notes.append(f"{variant.label}: it waits for no phase, so it has no deadline")
@@ -95,18 +100,11 @@ class Point:
             scenario=scenario,
             facts=self.world.facts,
             notes=notes,
-            code=self._code(),
+            code=self.fingerprints.shared(self.world.setting),
+            method_code={
+                v.label: own for v in self.variants if (own := self.fingerprints.of(v.job))
+            },
         )
-
-    def _code(self) -> dict[str, str]:
-        jobs, problem = [variant.job for variant in self.variants], self.world.setting.problem
-        classes = [("algorithm", job.method) for job in jobs if job.method not in METHODS]
-        classes += [("codec", job.codec) for job in jobs if job.codec and job.codec not in CODECS]
-        if problem["kind"] in _OWN_CODE and problem["settings"]["loss"] not in LOSS_CLASSES:
-            classes.append(("loss", problem["settings"]["loss"]))
-        fields = [table for job in jobs for table in (job.fields, job.codec_fields)]
-        fields += [problem["settings"].get("options", {}), self.world.setting.faults.attack or {}]
-        return self.fingerprints.of(classes, fields)
 
     def chosen_keys(self) -> set[str]:
         """The keys of the record that are not at their defaults."""
@@ -152,6 +150,7 @@ class PlannedRun:
     point: Point
     variant: Variant
     trial: int
+    redrawn: Plain = field(default_factory=dict)
 
     @property
     def job(self) -> Job:
@@ -168,6 +167,8 @@ class PlannedRun:
             sizing=list(self.job.sizing or []) or None,
             in_pairs=self.job.in_pairs,
             asynchronous=self.job.asynchronous,
+            draw=self.point.draw,
+            redrawn=self.redrawn,
             other_arrays=self.variant.algorithm.other_arrays,
         )
 
@@ -181,7 +182,7 @@ class PlannedRun:
         reference = objective.optimum, objective.least_loss
         pace = pace_of(objective.problem, self.variant.algorithm, own_models)
         evaluation = Evaluation(table.evaluate_every, *reference, own_models, pace)
-        evaluation = evaluation._replace(cohorts=point.world.cohorts)
+        evaluation = evaluation._replace(cohorts=point.world.cohorts, each_agent=table.agent_errors)
         outputs = list(self.variant.algorithm.saved_arrays)
         return RunSettings(goal, evaluation, outputs, realtime, restarts)
 
@@ -210,7 +211,7 @@ class Plan:
         jobs = [variant.job for point in self.points for variant in point.variants]
         problems = [point.world.setting.problem for point in self.points]
         named = {name for job in jobs for name in (job.method, job.codec) if name}
-        named |= {spec["settings"]["loss"] for spec in problems if spec["kind"] in _OWN_CODE}
+        named |= {spec["settings"]["loss"] for spec in problems if spec["kind"] in OWN_CODE}
         fields = [[job.fields, job.codec_fields] for job in jobs]
         attacks = [point.world.setting.faults.attack for point in self.points]
         inner = plugins.references_in([fields, attacks, [spec["settings"] for spec in problems]])
@@ -227,7 +228,7 @@ def blaming(place: str) -> Iterator[None]:
 
 def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
     builder = builder or WorldBuilder()
-    points, runs, fingerprints = [], [], Fingerprints(scenario.folder)
+    points, runs, fingerprints = [], [], CodeRecords(scenario.folder)
     with blaming(scenario.origin):
         swept = scenario.points()
         tables = [point.scenario.table() for point in swept]
@@ -238,23 +239,48 @@ def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
             with blaming("".join(f"at {key} = {value}: " for key, value in values.items())):
                 methods = [one.method_of(entry) for _, entry in listed[number]]
                 any_pairs = any(m.in_random_pairs or m.needs_everyone for m in methods)
-                world = builder.world(tables[number], one.folder, any_pairs)
-                point = Point(number, values, one, tables[number], world, fingerprints)
-                _check_point(point)
-                for label, entry in listed[number]:
-                    with blaming(f"algorithm {label}: "):
-                        point.variants.append(_variant(point, label, entry))
-                _check_metric(point)
-            points.append(point)
-    default_metric = _default_metric([point.world for point in points])
-    for point in points:
+                table, draws = tables[number], []
+                for trial in range(table.trials if table.vary else 1):
+                    with blaming(f"in trial {trial}: " * bool(trial)):
+                        world = builder.world(table, one.folder, any_pairs, trial)
+                        draws.append(
+                            Point(number, values, one, table, world, fingerprints, draw=trial)
+                        )
+                        _fill(draws[-1], listed[number])
+            draws[0].redrawn = draws[1:]
+            points.append(draws[0])
+    every = [draw for point in points for draw in (point, *point.redrawn)]
+    default_metric = _default_metric([point.world for point in every])
+    for point in every:
         point.default_metric = default_metric
-    variants = [(point, variant) for point in points for variant in point.variants]
-    for number, (point, variant) in enumerate(variants):
-        slug = re.sub(r"[^A-Za-z0-9]+", "-", variant.label).strip("-")[:60]
-        ids = [f"{number}-{slug}-trial{trial}" for trial in range(point.table.trials)]
-        runs += [PlannedRun(id, point, variant, trial) for trial, id in enumerate(ids)]
+    variants = [(point, place) for point in points for place in range(len(point.variants))]
+    for number, (point, place) in enumerate(variants):
+        slug = re.sub(r"[^A-Za-z0-9]+", "-", point.variants[place].label).strip("-")[:60]
+        for trial in range(point.table.trials):
+            own = point.of_trial(trial)
+            id, redrawn = f"{number}-{slug}-trial{trial}", _redrawn_facts(point, own, place)
+            runs.append(PlannedRun(id, own, own.variants[place], trial, redrawn))
     return Plan(scenario, points, runs)
+
+
+def _fill(point: Point, entries: list[tuple[str, Plain]]) -> None:
+    _check_point(point)
+    for label, entry in entries:
+        with blaming(f"algorithm {label}: "):
+            point.variants.append(_variant(point, label, entry))
+    _check_metric(point)
+
+
+def _redrawn_facts(first: Point, own: Point, place: int) -> Plain:
+    """Under `vary`, a trial's spectral gap, and the method's defaults that follow its graph."""
+    if not first.redrawn:
+        return {}
+    records = [point.variants[place].record() for point in (first, *first.redrawn)]
+    varying = [key for key, value in records[0].items() if any(r[key] != value for r in records)]
+    facts = (
+        {"spectral_gap": 1 - own.world.setting.topology.lam} if "graph" in own.table.vary else {}
+    )
+    return facts | {key: records[own.draw][key] for key in varying}
 
 
 def _default_metric(worlds: list[World]) -> str:

@@ -14,7 +14,7 @@ from gossipnet.problems.base import Problem
 from gossipnet.runtime.spec import Engine, Job, Report, Setting, Snapshot, Span, WorkersLost
 from gossipnet.store.records import COSTS, MONEY, Checkpoint, Progress, TableRows
 from gossipnet.study import spans
-from gossipnet.study.evaluation import Evaluation, Evaluator, metric_rows
+from gossipnet.study.evaluation import Evaluation, Evaluator, as_tables, metric_rows
 from gossipnet.study.lean import EachAgent, Spill
 from gossipnet.study.playing import ByEvents, InLockstep, Metered, player_for
 from gossipnet.study.stopping import Goal, Stop, StopRules
@@ -260,7 +260,7 @@ class Run:
         progress.share = self._rules.share_done(self._round, self._totals)
         progress.notes += played.report.warnings + self._player.notes
         progress.read_compute_time |= played.report.read_compute_time
-        progress.rows += _table_rows(rounds=played.costs, metrics=metrics)
+        progress.rows += _table_rows(rounds=played.costs, **as_tables(metrics))
         if played.trace:
             progress.traces.append(played.trace.to_bytes())
 
@@ -270,7 +270,7 @@ class Run:
         meter = self._player.meter
         links, agents = meter.link_totals(), meter.agent_totals()
         progress.status = stop.status
-        progress.closing_rows = _table_rows(metrics=last_metrics, agents=agents, links=links)
+        progress.closing_rows = _table_rows(**as_tables(last_metrics), agents=agents, links=links)
         lateness = self._clock.complaint(meter.now)
         progress.notes += filter(None, [stop.note, lateness, *self._player.closing_notes(links)])
 

@@ -1,5 +1,6 @@
 """A scenario as its author wrote it, changes to it by key, and the points of its sweep."""
 
+import difflib
 import itertools
 import math
 import tomllib
@@ -12,6 +13,7 @@ import numpy as np
 from gossipnet import plugins, problems
 from gossipnet.agent import Algorithm
 from gossipnet.algorithms import METHODS
+from gossipnet.bundled import SCENARIOS
 from gossipnet.choices import find_class
 from gossipnet.errors import InputError, unknown
 from gossipnet.limits import MAX_RUNS
@@ -20,17 +22,12 @@ from gossipnet.study.tables import ScenarioTable
 
 ENTRY_KEYS = ("name", "label", "preset")
 """The keys of an [[algorithm]] table that are not hyperparameters."""
-_PACKAGE = Path(__file__).parents[1]
+AT = "at"
+"""Its list of keys for single points of the sweep."""
 
 
 def bundled_scenarios() -> dict[str, Path]:
-    """Those of the project's scenarios/ folder, which a wheel carries inside the package."""
-    folder = (
-        _PACKAGE / "scenarios"
-        if (_PACKAGE / "scenarios").is_dir()
-        else _PACKAGE.parent / "scenarios"
-    )
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return {path.stem: path for path in sorted(SCENARIOS.glob("*.toml"))}
 
 
 class SweepPoint(NamedTuple):
@@ -45,6 +42,8 @@ class Scenario:
 
     def __init__(self, /, **tables: Any) -> None:
         self.tables, self.folder, self.name = _copied(tables), Path.cwd(), "scenario"
+        self.text = ""
+        """Its file as it was read, with the comments."""
         self.origin = ""
         """The prefix of error messages."""
         self._overrides: dict[str, Any] = {}
@@ -61,9 +60,14 @@ class Scenario:
         if not file.is_file():
             file = bundled_scenarios().get(str(path), file)
         try:
-            scenario = cls(**tomllib.loads(file.read_text("utf-8-sig")))
+            text = file.read_text("utf-8-sig")
+            scenario = cls(**tomllib.loads(text))
+            scenario.text = text
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
+            known = [*bundled_scenarios(), *map(str, file.parent.glob("*.toml"))]
+            nearest = difflib.get_close_matches(str(path), known, n=1, cutoff=0.7)
+            hint = f"; did you mean {nearest[0]!r}?" if nearest and not file.exists() else ""
+            raise InputError(f"{path}: {error.strerror}{hint}") from None
         except UnicodeError:
             raise InputError(f"{path}: is not UTF-8 text") from None
         except (tomllib.TOMLDecodeError, InputError) as error:
@@ -85,6 +89,7 @@ class Scenario:
         """A copy with these top-level keys replaced."""
         changed = Scenario(**(self.tables | tables))
         changed.folder, changed.name, changed.origin = self.folder, self.name, self.origin
+        changed.text = self.text
         if "sweep" not in tables:
             kept = self._overrides.items()
             changed._overrides = {k: v for k, v in kept if k.partition(".")[0] not in tables}
@@ -133,11 +138,10 @@ class Scenario:
         paths = self._paths(key)
 
         def is_replaced(other: str) -> bool:
-            try:
-                theirs = self._paths(other)
-            except InputError:  # It may mean a method that only one of the cases has.
-                return False
-            return all(any(their[: len(path)] == path for path in paths) for their in theirs)
+            theirs = self._paths_or_none(other)
+            return bool(theirs) and all(
+                any(their[: len(path)] == path for path in paths) for their in theirs
+            )
 
         sweep = self._sweep()
         for axis in [axis for axis in sweep if axis != "cases" and is_replaced(axis)]:
@@ -210,7 +214,8 @@ class Scenario:
                 crossed = dict(zip(axes, combination, strict=True))
                 values = named | {key: shown(value) for key, value in crossed.items()}
                 changes = self._with_overrides_last(together | crossed)
-                points.append(SweepPoint(values, changes, base.with_values(changes)))
+                scenario = base._at(values, changes, [*crossed, *self._overrides])
+                points.append(SweepPoint(values, changes, scenario))
         if len({repr(point.values) for point in points}) < len(points):
             raise InputError(
                 "sweep: two points have the same values, or two cases the same name. "
@@ -218,10 +223,49 @@ class Scenario:
             )
         return points
 
+    def _at(self, values: dict[str, Any], changes: dict[str, Any], firm: list[str]) -> "Scenario":
+        """One point. A method's `at` wins over its own keys and a case's, but not the `firm`."""
+        point = self.with_values(changes)
+        kept = [
+            path
+            for key in firm
+            if key.startswith("algorithm.")
+            for path in point._paths_or_none(key)
+        ]
+        for place, entry in enumerate(point.tables.get("algorithm", [])):
+            if AT not in entry or AT in point.method_of(entry).model_fields:
+                continue
+            for own in _at_tables(entry):
+                where = _flattened(own["where"])
+                if all(key in values and shown(where[key]) == values[key] for key in where):
+                    for key in own:
+                        if key != "where" and ["algorithm", place, key] not in kept:
+                            entry[key] = own[key]
+            del entry[AT]
+        return point
+
+    def _paths_or_none(self, key: str) -> list[list[Any]]:
+        try:
+            return self._paths(key)
+        except InputError:  # It may mean a method that only one of the cases has.
+            return []
+
     def _with_overrides_last(self, changes: dict[str, Any]) -> dict[str, Any]:
         touched = {key.partition(".")[0] for key in changes}
         last = {k: v for k, v in self._overrides.items() if k.partition(".")[0] in touched}
         return {key: value for key, value in changes.items() if key not in last} | last
+
+
+def _at_tables(entry: Mapping[str, Any]) -> list[dict[str, Any]]:
+    listed = entry[AT]
+    if not isinstance(listed, list) or not all(
+        isinstance(own, dict) and isinstance(own.get("where"), dict) for own in listed
+    ):
+        raise InputError(
+            f"algorithm {label_of(entry)}: at is a list of tables, "
+            'as in [{ where = { "topology.agents" = 9 }, step_size = 0.1 }]'
+        )
+    return listed
 
 
 def hyperparameters(method: type[Algorithm], entry: Mapping[str, Any]) -> dict[str, Any]:

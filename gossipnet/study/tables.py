@@ -1,6 +1,6 @@
 """The scenario's top level and its own small tables."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -40,7 +40,7 @@ class ConstantsTable(Table):
 class TuneTable(Table):
     parameters: list[str] | None = None
     evaluations: PositiveInt | None = None
-    trials: PositiveInt = 1
+    trials: PositiveInt | None = None
 
 
 def _section() -> Any:
@@ -53,6 +53,8 @@ class ScenarioTable(Table):
     seed: NonNegativeInt = Field(0, lt=2**63)
     rounds: NonNegativeInt | None = Field(None, le=MAX_ROUNDS)
     trials: PositiveInt = Field(1, le=MAX_RUNS)
+    vary: list[Literal["graph", "partition", "network"]] = []
+    agent_errors: bool = False
     evaluate_every: PositiveInt | None = Field(None, le=MAX_ROUNDS)
     metric: str | None = None
     target: float | None = None

@@ -1,8 +1,7 @@
 """`gossipnet tune`: each method's best parameters under one budget."""
 
 import math
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +13,14 @@ from gossipnet.agent import Algorithm
 from gossipnet.analysis.standings import Curves
 from gossipnet.analysis.wording import listed, point_name, run_name
 from gossipnet.errors import InputError, RunError, unknown
+from gossipnet.packing import write_atomically
 from gossipnet.problems.base import Plain
 from gossipnet.store.records import RunRecord
 from gossipnet.study.api import carry_out
 from gossipnet.study.engines import Options
-from gossipnet.study.paths import with_files_moved
 from gossipnet.study.plan import Point, blaming, is_swept, make_plan
-from gossipnet.study.scenario import Scenario, label_of, shown
+from gossipnet.study.rewriting import as_toml
+from gossipnet.study.scenario import AT, Scenario, SweepPoint, label_of, shown
 from gossipnet.study.search import Attempt, Search, Values
 from gossipnet.study.world import WorldBuilder
 
@@ -58,47 +58,38 @@ def tune(
     bytes: str | float | None = None,
     time: str | None = None,
     out: str | Path | None = None,
+    only: str | Sequence[str] | None = None,
     jobs: int | None = None,
     progress: bool = False,
 ) -> Tuned:
     """Search under the given budget, or else the scenario's [stop] or `rounds`.
 
     A candidate's score is the error that it holds over the last quarter of its run. With `out`,
-    the scenario with the winners is written to that new file.
+    the scenario with the winners is written to that new file, or over the scenario's own. `only`
+    names the labels to tune; the others stay as they are.
     """
     budget = {"stop.samples": samples, "stop.bytes": bytes, "stop.time": time}
     given = Scenario.of(scenario).with_values(
         {key: value for key, value in budget.items() if value is not None}
     )
     if out is not None:
-        _as_toml(given, Path(out))
-        if Path(out).exists() or not Path(out).parent.is_dir():
+        as_toml(given, Path(out))
+        path = Path(out)
+        is_source = path.is_file() and given.text == path.read_text("utf-8-sig", "replace")
+        if (path.exists() and not is_source) or not path.parent.is_dir():
             raise InputError(
                 f"{out} already exists, or its folder does not; choose another with --out"
             )
     builder, options = WorldBuilder(), Options.parse({"runtime": "vector", "jobs": jobs})
-    plan, swept = make_plan(given, builder), given.points()
-    found = [_search(point, builder, options, progress) for point in plan.points]
-    cases = [
-        {
-            f"algorithm.{label}.{key}": value
-            for label, search in searches.items()
-            for key, value in search.best.values.items()
-        }
-        for searches in found
-    ]
-    if len(cases) == 1 and not swept[0].values:
-        tuned = given.with_values(cases[0])
-    else:
-        names = [point_name(p.values) for p in swept]
-        winning = [
-            # Keys apply in order, so the winners go last.
-            {"name": name} | {k: v for k, v in p.changes.items() if k not in case} | case
-            for name, p, case in zip(names, swept, cases, strict=True)
-        ]
-        tuned = given.replacing(sweep={"cases": winning})
+    plan = make_plan(given, builder)
+    labels = {label for point in plan.points for label in _entries(point)}
+    chosen = {only} if isinstance(only, str) else set(only or labels)
+    for label in chosen - labels:
+        raise InputError(f"--only: {unknown('label', label, labels)}")
+    found = [_search(point, chosen, builder, options, progress) for point in plan.points]
+    tuned = _with_winners(given, plan.points, found)
     if out is not None:
-        Path(out).write_text(_as_toml(tuned, Path(out)), "utf-8")
+        write_atomically(Path(out), [as_toml(tuned, Path(out)).encode()])
 
     def rows(best_only: bool) -> pd.DataFrame:
         return pd.DataFrame(
@@ -121,13 +112,14 @@ def tune(
 
 
 def _search(
-    point: Point, builder: WorldBuilder, options: Options, progress: bool
+    point: Point, only: set[str], builder: WorldBuilder, options: Options, progress: bool
 ) -> dict[str, Search]:
     with blaming(point.scenario.origin):
         _check_names(point)
     entries = _entries(point)
-    searches = {label: _begin(point, label) for label in entries}
-    base = point.scenario.replacing(trials=point.table.tune.trials, metric=point.metric)
+    searches = {label: _begin(point, label) for label in entries if label in only}
+    trials = point.table.tune.trials or (point.table.trials if point.table.vary else 1)
+    base = point.scenario.replacing(trials=trials, metric=point.metric, agent_errors=False)
     base.tables.get("stop", {}).pop("error", None)
     while asked := [(label, values) for label in searches for values in searches[label].propose()]:
         candidates = [
@@ -250,15 +242,49 @@ def _notes(point: Point, label: str, search: Search) -> Iterator[str]:
         yield f"{key} = {search.best.values[key]} {where}: it is the {edge} value tried"
 
 
-def _as_toml(scenario: Scenario, path: Path) -> str:
-    import tomli_w
-
-    def from_the_new_folder(file: Path) -> str:
-        return os.path.relpath(file, path.resolve().parent)
-
-    try:
-        return tomli_w.dumps(
-            with_files_moved("", scenario.tables, scenario.folder, from_the_new_folder)
+def _with_winners(given: Scenario, points: list[Point], found: list[dict[str, Search]]) -> Scenario:
+    """Without a sweep they replace the methods' keys, and with one they become their `at`."""
+    if not points[0].values:
+        return given.with_values(
+            {
+                f"algorithm.{label}.{key}": value
+                for label, search in found[0].items()
+                for key, value in search.best.values.items()
+            }
         )
-    except TypeError as error:
-        raise InputError(f"this scenario cannot be written as TOML: {error}") from None
+    tuned = given.replacing()
+    if any(_sets_methods(point) for point in given.points()):
+        return _with_winners_in_cases(given, found)
+    for place, entry in enumerate(tuned.tables["algorithm"]):
+        winners = []
+        for point, searches in zip(points, found, strict=True):
+            own = point.scenario.tables["algorithm"][place]
+            if (search := searches.get(label_of(own))) and search.best.values:
+                # What an earlier `at` gave, and is not tuned now, must stay.
+                earlier = {key for table in entry.get(AT, []) for key in table} & own.keys()
+                kept = {key: own[key] for key in own if key in earlier}
+                winners.append({"where": point.values} | kept | search.best.values)
+        entry |= {AT: winners} if winners else {}
+    return tuned
+
+
+def _sets_methods(point: SweepPoint) -> bool:
+    return any(
+        key == "algorithm" or key.endswith((".name", ".label"))
+        for key in point.changes
+        if key.startswith("algorithm")
+    )
+
+
+def _with_winners_in_cases(given: Scenario, found: list[dict[str, Search]]) -> Scenario:
+    """Where the points have methods of their own, each becomes a case."""
+    cases = []
+    for point, searches in zip(given.points(), found, strict=True):
+        winners = {
+            f"algorithm.{label}.{key}": value
+            for label, search in searches.items()
+            for key, value in search.best.values.items()
+        }
+        others = {key: value for key, value in point.changes.items() if key not in winners}
+        cases.append({"name": point_name(point.values)} | others | winners)  # Keys apply in order.
+    return given.replacing(sweep={"cases": cases})

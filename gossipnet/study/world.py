@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from gossipnet import packing, plugins, problems
+from gossipnet import draws, packing, plugins, problems
 from gossipnet.agent import Array
 from gossipnet.data import load_dataset
 from gossipnet.errors import InputError, noting_warnings, warning_texts
@@ -18,7 +18,7 @@ from gossipnet.network.faults import Faults
 from gossipnet.network.sizing import ModelSize, planning_notes
 from gossipnet.network.values import build_network
 from gossipnet.problems.base import Plain, Problem
-from gossipnet.problems.optimum import reference_optimum
+from gossipnet.problems.optimum import Reference, find_reference
 from gossipnet.runtime.spec import Setting
 from gossipnet.store.records import Surroundings
 from gossipnet.study.cohorts import Cohort
@@ -45,21 +45,18 @@ class Objective:
         return ModelSize(x0.size, x0.dtype.name, self.problem.shapes, statistics, operations)
 
     @cached_property
-    def optimum(self) -> Array | None:
-        if not (self.wants_reference and self.problem.has_minimizer):
-            return None
-        found = reference_optimum(self.problem, self.data.get("values", 0))
-        if found is None:
-            self.notes.append(
-                "no reference optimum: too ill-conditioned; try data.scale or more l2"
-            )
-        return found
+    def _reference(self) -> Reference:
+        reference = find_reference(self.problem, self.wants_reference, self.data.get("values", 0))
+        self.notes += filter(None, [reference.note])
+        return reference
 
-    @cached_property
+    @property
+    def optimum(self) -> Array | None:
+        return self._reference.optimum
+
+    @property
     def least_loss(self) -> float | None:
-        if self.optimum is None:
-            return None
-        return float(self.problem.objective(self.optimum[None].astype(self.problem.x0.dtype))[0][0])
+        return self._reference.least_loss
 
     @cached_property
     def metrics(self) -> list[str]:
@@ -85,6 +82,7 @@ class World:
     @property
     def notes(self) -> list[str]:
         setting, objective = self.setting, self.objective
+        _ = objective.optimum  # Looking for it may add a note.
         notes = objective.notes + objective.doubts + setting.topology.notes + setting.network.notes
         network = setting.network
         return notes + planning_notes(network.parameters, objective.model, network.counted_compute)
@@ -102,11 +100,13 @@ class World:
             if agents.tobytes() not in optima:
                 spec = problems.among(whole.spec, agents)
                 own = Objective(spec, problems.build_problem(spec), whole.data, whole.notes, True)
-                has_one = whole.optimum is not None
+                has_one = whole.least_loss is not None
                 optima[agents.tobytes()] = (own.optimum, own.least_loss) if has_one else (None,) * 2
             cohorts.append(Cohort(round, agents, *optima[agents.tobytes()]))
         if any(cohort.optimum is None for cohort in cohorts):  # A column is in all rows or none.
-            return [cohort._replace(optimum=None, least_loss=None) for cohort in cohorts]
+            cohorts = [cohort._replace(optimum=None) for cohort in cohorts]
+        if any(cohort.least_loss is None for cohort in cohorts):
+            cohorts = [cohort._replace(least_loss=None) for cohort in cohorts]
         return cohorts
 
     @property
@@ -155,23 +155,29 @@ class WorldBuilder:
             self._built[key] = (build(), inputs)  # Keeping the inputs keeps their ids unique.
         return self._built[key][0]
 
-    def world(self, table: ScenarioTable, folder: Path, any_pairs: bool = False) -> World:
-        seed = table.seed
+    def world(
+        self, table: ScenarioTable, folder: Path, any_pairs: bool = False, trial: int = 0
+    ) -> World:
+        """The first trial has the world that all would have without `vary`."""
+        seed, varied = table.seed, table.vary if trial else []
+        redrawn: dict[str, int] = {part: draws.stream(seed, trial, part) for part in varied}
+        graph_seed, dealing, values = (redrawn.get(k) for k in ("graph", "partition", "network"))
         topology = self._once(
-            (table.topology, seed), lambda: build_topology(table.topology, seed=seed, folder=folder)
+            (table.topology, seed, graph_seed),
+            lambda: build_topology(table.topology, seed=graph_seed or seed, folder=folder),
         )
         faults = self._once(
             (table.faults, topology), lambda: Faults.of(table.faults, topology, folder)
         )
         objective = self._once(
-            (table.problem, table.data, topology.n, seed),
-            lambda: self._objective(table, topology.n, folder),
+            (table.problem, table.data, topology.n, seed, dealing),
+            lambda: self._objective(table, topology.n, folder, dealing),
         )
         model = objective.model
         network = self._once(
-            (table.network, topology, model.operations and model, any_pairs),
+            (table.network, topology, model.operations and model, any_pairs, values),
             lambda: build_network(
-                table.network, topology, seed, folder, model=model, any_pairs=any_pairs
+                table.network, topology, seed, folder, None, model, any_pairs, values
             ),
         )
         return self._once(
@@ -181,20 +187,28 @@ class WorldBuilder:
             ),
         )
 
-    def _objective(self, table: ScenarioTable, n: int, folder: Path) -> Objective:
+    def _objective(
+        self, table: ScenarioTable, n: int, folder: Path, dealing: int | None
+    ) -> Objective:
         facts: Plain = {}
         notes: list[str] = []
 
         def read(task: Any, source: Any, as_given: bool) -> Any:
             data = load_dataset(
-                source, agents=n, seed=table.seed, task=task, folder=folder, as_given=as_given
+                source,
+                agents=n,
+                seed=table.seed,
+                task=task,
+                folder=folder,
+                as_given=as_given,
+                dealing_seed=dealing,
             )
             self._data_bytes += _bytes_of(data)
             require_memory(self._data_bytes, "the data of all points of the sweep")
             return data
 
         def load(task: Any, source: Any, as_given: bool = False) -> Any:
-            key = source, n, table.seed, task, as_given
+            key = source, n, table.seed, task, as_given, dealing
             data = self._once(key, lambda: read(task, source, as_given))
             facts.update(bytes=_bytes_of(data))
             facts.update(rows=len(data.labels), values=data.features.size, checksum=data.checksum)
@@ -202,7 +216,7 @@ class WorldBuilder:
             return data
 
         with noting_warnings() as caught:
-            spec = problems.specify(table.problem, table.data, n, folder, load)
+            spec = problems.specify(table.problem, table.data, n, folder, load, table.seed)
             problem = problems.build_problem(spec)
         notes += warning_texts(caught)
         if spec["kind"] == "neural":
@@ -219,8 +233,11 @@ class WorldBuilder:
 
 def _under(faults: Faults, spec: Plain) -> Plain:
     """The problem as the agents get it."""
-    if (faults.absences or faults.byzantine) and "rows" not in spec:
-        raise InputError("faults: agents can leave, join or lie only in a problem on rows of data")
+    if faults.absences or faults.byzantine:
+        if spec["kind"] == "zero-chain":
+            raise InputError("faults: in a zero chain no agent can leave, join or lie")
+        if spec.get("optimum") is not None:
+            raise InputError("problem.optimum is that of all agents, but some leave, join or lie")
     return problems.with_labels_flipped(spec, faults.byzantine) if faults.flips_labels else spec
 
 

@@ -207,6 +207,7 @@ class PublicCopies(Scheduled):
 
     tolerates = FIXED_W | {Condition.COMPRESSION}
     on_turnover: ClassVar[OnTurnover] = None
+    needs_common_start = True
     tunable = ("consensus_step_size",)
 
     codec: Any = "top-k"

@@ -1,7 +1,7 @@
 """What an asynchronous agent and a server both do: send, receive, draw, and keep a state."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,27 +12,26 @@ from gossipnet.problems.base import Plain
 from gossipnet.runtime import messages
 from gossipnet.runtime import state as states
 from gossipnet.runtime.events.letters import STATISTICS, Stationery
+from gossipnet.runtime.events.office import Office
 from gossipnet.runtime.oracle import RunContext
-
-if TYPE_CHECKING:
-    from gossipnet.runtime.events.desk import Desk
 
 
 class Correspondent:
     _state: State
 
-    def __init__(self, context: RunContext, id: int, desk: "Desk") -> None:
+    def __init__(self, context: RunContext, id: int, office: Office) -> None:
         self.id, self.n, self.server = id, context.setting.n, context.setting.n
         self.round, self.time = 0, 0.0
         self.inbox: dict[tuple[int, int], Message] = {}
         """The messages that are on their way to it, by sender and sequence."""
-        self._context, self._desk, self._owner = context, desk, np.array([id])
+        self._context, self._office, self._owner = context, office, np.array([id])
         self._algorithm: Any = context.algorithm
         self._sequence = self._draws = 0
         self._is_computing = False
         """True within `compute`."""
         self._last_values: dict[str, dict[int, Array]] = {}
         """For an attack to look at: what it and its honest neighbours last sent, by name."""
+        office.enrol(id, self)
 
     def _addressees(self) -> Any:
         raise NotImplementedError
@@ -72,7 +71,7 @@ class Correspondent:
 
     def compress(self, value: Array) -> Compressed:
         rows = messages.as_rows(value, 1, self._context.problem.x0.dtype)
-        return messages.compress(rows, self._desk.stationery(self.id).codec, self._codec_draws)
+        return messages.compress(rows, self._office.stationery(self.id).codec, self._codec_draws)
 
     def send(self, to: int | Sequence[int] | Array, topic: str = "", /, **values: Any) -> None:
         if self._is_computing:
@@ -87,7 +86,7 @@ class Correspondent:
                 raise ValueError(f"send() can reach {known:.80}, not {receiver!r:.40}")
         if len(receivers) > 1 and len(set(receivers)) < len(receivers):
             raise ValueError(f"send() takes distinct receivers, not {receivers!r:.80}")
-        stationery = self._desk.stationery(self.id)
+        stationery = self._office.stationery(self.id)
         self._post(receivers, stationery, topic, values, receivers == [self.server])
 
     def _statistics_to_send(self) -> Array:
@@ -96,14 +95,14 @@ class Correspondent:
     def _post(
         self, to: list[int], stationery: Stationery, topic: str, values: Plain, as_model: bool
     ) -> None:
-        desk = self._desk
+        office = self._office
         if as_model and values and self._context.problem.statistics0.size:
             values[STATISTICS] = exact(self._statistics_to_send())
         letter = stationery.write(self.id, topic, values, self._codec_draws)
         self._sequence += 1
-        desk.deliver(to, self._sequence, letter, stationery)
+        office.deliver(to, self._sequence, letter, stationery)
         for receiver in to:
-            desk.actions.send(self.id, self._sequence, receiver, letter.payload, letter.form)
+            office.actions.send(self.id, self._sequence, receiver, letter.payload, letter.form)
         if self._context.forger:
             self._remember(letter.message)
 
@@ -128,7 +127,7 @@ class Correspondent:
         return forged
 
     def _remember(self, message: Message) -> None:
-        if self.id in self._desk.victims and not message.sender == self.id == self.n:
+        if self.id in self._office.victims and not message.sender == self.id == self.n:
             for _, key, value in _arrays_of(message):
                 self._last_values.setdefault(key, {})[message.sender] = value
 

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +15,17 @@ from gossipnet.problems.base import Plain
 from gossipnet.runtime import state as states
 from gossipnet.runtime.events.correspondent import Correspondent
 from gossipnet.runtime.events.letters import STATISTICS, parsed
+from gossipnet.runtime.events.office import Office
 from gossipnet.runtime.events.server import ServerNode
 from gossipnet.runtime.keeper import Keeper
 from gossipnet.runtime.mixing import mean_of_rows
 from gossipnet.runtime.oracle import RunContext
 
-if TYPE_CHECKING:
-    from gossipnet.runtime.events.desk import Desk
-
 
 class Node(Correspondent, Keeper):
-    def __init__(self, context: RunContext, id: int, desk: "Desk") -> None:
+    def __init__(self, context: RunContext, id: int, office: Office) -> None:
         Keeper.__init__(self, context, range(id, id + 1))
-        Correspondent.__init__(self, context, id, desk)
+        Correspondent.__init__(self, context, id, office)
         batch_size = context.algorithm.batch_size
         self._set_batch_sizes(np.array([-1 if batch_size == "full" else batch_size]))
         self.may_lose = context.routes.faults.can_lose or context.routes.faults.can_pause
@@ -39,7 +37,7 @@ class Node(Correspondent, Keeper):
         """The sequence of the one that is set."""
         self._welcomes: list[Any] = []
         if context.has_server and id == 0:
-            self._host = desk.server = ServerNode(context, desk)
+            self._host = ServerNode(context, office)
 
     def snapshot(self) -> Plain:
         own = self._saved_post() | {
@@ -77,7 +75,7 @@ class Node(Correspondent, Keeper):
         elif kind == START:
             self._start()
         elif kind == GREET:
-            self._post([receiver], self._desk.for_models, "$welcome", {"x": state.x}, True)
+            self._post([receiver], self._office.for_models, "$welcome", {"x": state.x}, True)
             return
         else:
             self._take_welcome(origin, sequence, stamp)
@@ -119,7 +117,7 @@ class Node(Correspondent, Keeper):
             self._result = result
             self._computations += 1
             self._sequence += 1
-            self._desk.actions.compute(self.id, self._sequence, int(self._spent))
+            self._office.actions.compute(self.id, self._sequence, int(self._spent))
 
     def _charge(self, sample: Sample, times: Any) -> None:
         if not self._is_computing:
@@ -130,22 +128,22 @@ class Node(Correspondent, Keeper):
         return self._statistics()
 
     def _addressees(self) -> Any:
-        return self._desk.contacts(self.id).addressees
+        return self._office.contacts(self.id).addressees
 
     @property
     def neighbors(self) -> list[int]:
-        return list(self._desk.contacts(self.id).neighbors)
+        return list(self._office.contacts(self.id).neighbors)
 
     @property
     def weights(self) -> dict[int, float]:
-        return dict(self._desk.contacts(self.id).weights)
+        return dict(self._office.contacts(self.id).weights)
 
     def random(self) -> float:
         self._draws += 1
         return draws.single(self._context.streams["own"], self.id, self._draws)
 
     def random_neighbor(self) -> int | None:
-        neighbors = self._desk.contacts(self.id).neighbors
+        neighbors = self._office.contacts(self.id).neighbors
         return neighbors[int(self.random() * len(neighbors))] if neighbors else None
 
     @cached_property
@@ -154,7 +152,7 @@ class Node(Correspondent, Keeper):
 
     @cached_property
     def latency(self) -> float:
-        return float(self._desk.latencies[self.id])
+        return float(self._office.latencies[self.id])
 
     @property
     def has_alarm(self) -> bool:
@@ -167,7 +165,7 @@ class Node(Correspondent, Keeper):
             )
         self._alarm = self._sequence = self._sequence + 1
         seconds = seconds if type(seconds) is float else np.asarray(seconds, float).item()
-        self._desk.actions.set_alarm(self.id, self._sequence, seconds)
+        self._office.actions.set_alarm(self.id, self._sequence, seconds)
 
 
 def _kept(result: Any, samples: int) -> Any:

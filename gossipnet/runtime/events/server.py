@@ -1,6 +1,6 @@
 """The server of an `AsyncServerAlgorithm`. It lives with agent 0."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gossipnet.agent import Array, State
 from gossipnet.network.events.orders import START, Event
@@ -8,15 +8,13 @@ from gossipnet.problems.base import Plain
 from gossipnet.runtime import state as states
 from gossipnet.runtime.events.correspondent import Correspondent
 from gossipnet.runtime.events.letters import STATISTICS
+from gossipnet.runtime.events.office import Office
 from gossipnet.runtime.oracle import RunContext
-
-if TYPE_CHECKING:
-    from gossipnet.runtime.events.desk import Desk
 
 
 class ServerNode(Correspondent):
-    def __init__(self, context: RunContext, desk: "Desk") -> None:
-        super().__init__(context, context.setting.n, desk)
+    def __init__(self, context: RunContext, office: Office) -> None:
+        super().__init__(context, context.setting.n, office)
         self.x0 = context.x0(1)
         self._state = State(x=self.x0)
         self.statistics: Array = context.problem.statistics0[None]
