@@ -190,21 +190,23 @@ class Results:
         algorithms: Sequence[str] | None = None,
         columns: Sequence[str] | None = None,
         labels: Mapping[str, str] | None = None,
+        spread: bool = True,
+        footer: bool = True,
     ) -> str:
         """The summary as a booktabs table, with the least costs among its rows in bold.
 
         `algorithms` and `columns` choose and order those. `labels` renames either, in LaTeX.
+        `spread` is the trials' deviation, and the `footer` states the target.
         """
         from gossipnet.analysis.answer import Answer
-        from gossipnet.report.tables import as_latex
+        from gossipnet.report.latex import Layout, as_latex
 
         target = self._answer(target, metric).target  # Fewer rows must not move it.
         algorithms = [algorithms] if isinstance(algorithms, str) else algorithms
+        columns = [columns] if isinstance(columns, str) else columns
         shown = self.comparison.formal().only(algorithms)
         answer = Answer(shown, None if math.isnan(target) else target, metric)
-        return as_latex(
-            answer, [columns] if isinstance(columns, str) else columns, labels, algorithms
-        )
+        return as_latex(answer, Layout(algorithms, columns, labels or {}, spread, footer))
 
     def reprice(self, network: Mapping[str, Any]) -> "pd.DataFrame":
         """`metrics` as it would have been with these keys of [network] changed."""

@@ -49,7 +49,7 @@ def test_an_untrained_torch_net_does_not_win():
     summary = results.summary()
     assert (results.metric, winners(results)) == ("agent_loss", ["local-dsgd step_size=0.1"])
     assert summary["agent_test_accuracy"].tolist() == [approx(0.1, abs=0.1), approx(0.95, abs=0.04)]
-    assert "test accuracy" in results.to_latex()
+    assert "test accuracy" in results.to_latex().replace("\\\\", " ")
 
 
 def test_learning_on_unscaled_data_counts_although_the_agents_disagree():

@@ -99,7 +99,7 @@ def test_no_distance_is_measured_to_one_of_many_minimizers():
         data={"source": (rows[:, [0, 0, 1, 2]], rows @ [2, 1, 0])},
         problem={"loss": "least-squares", "l1": 0.1},
     )
-    assert "not unique" in results.notes[0]
+    assert "no single minimizer" in results.notes[0]
     assert "distance_sq" not in results.metrics
     assert abs(results.metrics["suboptimality"].iloc[-1]) < 1e-12
 
@@ -160,6 +160,34 @@ def test_ones_own_prox_gives_what_the_built_in_does():
         np.testing.assert_allclose(own[column], built_in[column], rtol=1e-9)
 
 
+class WithoutValue(gossipnet.Prox):
+    def prox(self, x, step):
+        return shrink(x, step)
+
+
+class WithoutStep(Shrinking):
+    def prox(self, x, step):
+        return shrink(x)
+
+
+@pytest.mark.parametrize("metric", ["loss", "agent_loss"])
+def test_leaving_the_constraint_gains_nothing(metric):
+    class Outside(gossipnet.Algorithm):
+        proximal = True
+
+        async def step(self, agent, s):
+            return gossipnet.State(x=await agent.mix(s.x - H * agent.gradient(s.x)))
+
+    results = small.run(
+        Outside,
+        {"name": "nids", "step_size": H},
+        problem=QUADRATIC | {"constraint": {"ball": 0.1}},
+        **{"data": {}, "topology": RING, "rounds": 300, "metric": metric},
+    )
+    outside, exact = results.metrics.query("round == 300")[metric]
+    assert outside > exact
+
+
 @pytest.mark.slow
 def test_runtimes_and_resuming_agree_on_composite_quadratics():
     problem = {"loss": "quadratic", "noise": 0.5, "start": {"spread": 1.0}}
@@ -210,6 +238,8 @@ def test_each_agents_error_is_kept_on_request_and_against_a_given_optimum():
         ("nids", {"constraint": {"box": [1, 0]}}, "is empty"),
         ("nids", {"constraint": {"ball": 1, "simplex": 1}}, "takes one of"),
         ("nids", {"prox": Shrinking(weight=1), "l1": 1}, "is all of r"),
+        ("nids", {"prox": WithoutValue()}, "is its `value` missing"),
+        ("nids", {"prox": WithoutStep(weight=L1)}, "when its step is tiny"),
         ("nids", {"vectors": VECTORS[1:]}, "for 5 agents"),
         ("nids", {"matrices": ROOTS}, "symmetric"),
         ("nids", {"dimension": 3}, "go together"),
@@ -220,3 +250,15 @@ def test_each_agents_error_is_kept_on_request_and_against_a_given_optimum():
 def test_what_cannot_work_is_refused(name, keys, message):
     with pytest.raises(InputError, match=message):
         run(name, QUADRATIC | keys)
+
+
+def test_a_departure_that_would_rescale_the_penalty_is_refused():
+    uneven = {"graph": "ring", "agents": 6}
+    faults = {"leave": [{"agents": [0], "round": 5}]}
+    with pytest.raises(InputError, match="out of scale"):
+        small.run(problem={"l1": 0.1, "weighting": "rows"}, topology=uneven, faults=faults)
+
+
+def test_a_quadratic_without_a_minimizer_gets_a_note():
+    flat = QUADRATIC | {"matrices": np.diag([1.0, 1, 1, 0])}
+    assert "no minimizer" in run("nids", flat).notes[0]

@@ -105,6 +105,28 @@ def test_a_baseline_tuned_later_joins_the_same_panels(tmp_path, sweep):
         assert used == [first["step_size"][place], second["step_size"][place]] != [0.01, 0.01]
 
 
+def test_tuning_in_place_writes_nothing_but_winners(tmp_path):
+    file = tmp_path / "study.toml"
+    head = "tune.evaluations = 2\nproblem.loss = 'quadratic'\n[[algorithm]]\nname = 'dsgd'\n"
+    file.write_text(head + "step_size = 0.01\nbatch_size = 'full'\n")
+    gossipnet.tune(file, out=file, samples=200)
+    assert file.read_text().startswith(head) and "stop" not in file.read_text()
+    with pytest.raises(InputError, match="has another topology"):
+        gossipnet.tune(gossipnet.Scenario.load(file).with_values({"topology.agents": 4}), out=file)
+
+
+def test_values_for_single_points_are_used_and_their_lack_is_said():
+    method = DSGD | {"at": [{"where": {"topology.agents": 4}, "step_size": 0.3}]}
+    results = small.run(method, sweep={"topology.agents": [4, 5]})
+    assert [p["scenario"]["algorithm"][0]["step_size"] for p in results.info["points"]] == [
+        0.3,
+        0.1,
+    ]
+    assert results.notes == ["dsgd: its `at` has no values for topology.agents = 5"]
+    with pytest.raises(InputError, match="the sweep has no keys"):
+        small.run(method)
+
+
 def test_several_folders_load_as_one(tmp_path):
     for name, method in (("a", DSGD), ("b", DSGT)):
         resumed(tmp_path / name, method)
@@ -130,6 +152,14 @@ def test_each_trial_has_its_own_graph_which_all_methods_share(tmp_path):
     slow = small.run(DSGD, LMT, trials=4, network={"bandwidth": "1Mbit/s"}, **varied)
     repriced = results.reprice({"bandwidth": "1Mbit/s"})
     assert list(repriced["emulated_s"]) == list(slow.metrics["emulated_s"])
+
+
+def test_a_default_that_follows_the_graph_is_not_its_value_in_the_first_trial(tmp_path):
+    out, varied = tmp_path / "out", {"topology": RANDOM_GRAPH, "vary": ["graph"], "trials": 3}
+    first = resumed(out, LMT, **varied)[0].runs["momentum"][0]
+    assert resumed(out, LMT | {"momentum": float(first)}, **varied)[1] == {"lmt"}
+    tuned = gossipnet.tune(small.tables(LMT, tune={"evaluations": 3}, **varied), jobs=1)
+    assert "momentum" not in tuned.scenario.tables["algorithm"][0]
 
 
 @pytest.mark.parametrize(("part", "column"), [("partition", "loss"), ("network", "emulated_s")])

@@ -70,10 +70,31 @@ def test_a_table_has_the_chosen_rows_and_columns(results):
         algorithms=["led", "lmt"], columns=["final", "round"], labels={"round": "$T$"}
     )
     header, *rows = (line.split(" & ") for line in table.splitlines() if " & " in line)
-    assert header == ["Method", "Final squared distance to the optimum", r"$T$ \\"]
+    assert header[::2] == ["Method", r"$T$ \\"]
+    assert "Final squared" in header[1]
     assert [row[0] for row in rows] == ["LED", "LMT"]
     with pytest.raises(InputError, match="unknown column"):
         results.to_latex(columns=["speed"])
+
+
+@pytest.mark.parametrize("metric", ["distance_sq", "loss", "accuracy"])
+def test_a_tables_final_error_is_the_summarys(results, metric):
+    keys = {"algorithms": "lmt", "columns": "final", "spread": False}
+    text = results.to_latex(metric=metric, **keys).split("LMT & $")[1].split(" ")[0]
+    shown = float(text.replace(r"{\times}10^{", "e").replace(r"$\%", "e-2").rstrip("}$"))
+    tolerance = 0.05 if metric == "distance_sq" else 0.001
+    assert shown == pytest.approx(results.summary(metric=metric)["final"][0], rel=tolerance)
+
+
+def test_a_cost_of_only_some_trials_is_marked():
+    method = {"name": "gossip"}
+    keys = {"trials": 4, "vary": ["graph"], "topology": {"graph": "erdos-renyi", "agents": 7}}
+    results = small.run(method, problem={"loss": "average"}, evaluate_every=1, **keys)
+    finals = sorted(results.metrics.query("round == 12")["distance_sq"])
+    target = (finals[1] * finals[2]) ** 0.5
+    reached = results.summary(target)["reached"][0]
+    assert 0 < reached < 4
+    assert f"$^{{{reached}/4}}$" in results.to_latex(target, columns="round")
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")

@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from benchmarks.papers import claims
+from gossipnet.algorithms import PAPER_NAMES
 from gossipnet.errors import InputError, unknown
+from gossipnet.report.canvas import COLOURS
 from gossipnet.results import Results, load
 
 Drawing = Callable[[Results], Figure]
@@ -32,6 +34,22 @@ def rounds_against_gap(results: Results) -> Figure:
     return figure
 
 
+def error_against_slowdown(results: Results) -> Figure:
+    figure = Figure((8, 3.2), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, (partition, errors) in zip(panels, claims.final_errors(results), strict=True):
+        for colour, name in zip(COLOURS, errors["mean"], strict=False):
+            mean, deviation = errors["mean", name], errors["std", name]
+            style = {"color": colour, "marker": "o", "label": PAPER_NAMES.get(name, name)}
+            axes.errorbar(errors.index, mean, deviation, capsize=2, **style)
+        axes.set(title=partition, xscale="log", yscale="log", xlabel="Slowdown of four agents")
+        axes.set_xticks(errors.index, errors.index)
+        axes.tick_params("x", which="minor", bottom=False)
+    panels[0].set_ylabel("Squared distance after 3 s")
+    panels[0].legend(frameon=False)
+    return figure
+
+
 STUDIES: dict[str, tuple[Callable[[Results], claims.Tables], Drawing | None]] = {
     "lmt-figure-1": (claims.comparison, beside_costs("round")),
     "lmt-figure-2": (claims.comparison, beside_costs("round")),
@@ -42,6 +60,7 @@ STUDIES: dict[str, tuple[Callable[[Results], claims.Tables], Drawing | None]] = 
     "d-nss-figure-2": (claims.comparison, beside_costs("samples")),
     "d-nss-saving": (claims.saving, None),
     "d-nss-time": (claims.allocation, None),
+    "speeds": (claims.final_errors, error_against_slowdown),
     "tradeoffs": (claims.comparison, lambda results: results.plot(COSTS, log_x=False)),
 }
 

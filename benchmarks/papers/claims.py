@@ -78,3 +78,13 @@ def gap(results: Results) -> Tables:
     worst = rounds.sort_index().head(3).dropna(axis=1)
     slopes = np.polyfit(-np.log(worst.index), np.log(worst), 1)[0]
     yield "p in rounds ~ 1/gap^p, three largest rings", pd.DataFrame({"p": slopes}, worst.columns)
+
+
+def final_errors(results: Results) -> Tables:
+    """Each trial's typical error in its last half second, by the stragglers' slowdown."""
+    late = results.metrics[results.metrics["emulated_s"] >= 2.5]
+    keys = ["network.stragglers.slowdown", "algorithm"]
+    for partition, rows in late.groupby("data.partition"):
+        trials = rows.groupby([*keys, "trial"], sort=False)["distance_sq"].median()
+        errors = trials.groupby(keys, sort=False).agg(["mean", "std"])
+        yield f"{partition} data", errors.unstack("algorithm", sort=False)

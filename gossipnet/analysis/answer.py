@@ -188,7 +188,7 @@ class Answer:
     def _verdict(self, standing: Standing) -> str:
         text = self.standings.verdict_of(standing) if self.has_target else "-"
         if standing.reached and not standing.finisher:
-            return f"{text} ({standing.reached} of {len(standing.runs)} trials)"
+            return f"{text} (only {standing.reached} of {len(standing.runs)} trials did)"
         return text
 
 

@@ -12,7 +12,7 @@ from gossipnet.errors import InputError
 from gossipnet.kernels import read_only
 from gossipnet.problems.base import Learner, Plain, Problem
 from gossipnet.problems.given_arrays import Spread, described, read_array, starts_of
-from gossipnet.problems.proximal import NO_STEP, Prox, regularizer_of
+from gossipnet.problems.proximal import Prox, regularizer_of
 from gossipnet.problems.shards import Shards
 from gossipnet.problems.table import (
     BUILT_IN_LOSSES,
@@ -172,7 +172,7 @@ def build_problem(spec: Plain) -> Problem:
     if regularizer or spec.get("start") is not None:
         starts = np.array(starts, x0.dtype, order="C")
         if regularizer:  # A start must lie within a constraint.
-            starts = regularizer.of_rows(starts, NO_STEP)
+            starts = regularizer.confined(starts)
         is_common = (starts == starts[0]).all()
         problem.x0 = starts[0] if is_common else starts.mean(0)
         problem.starts = None if is_common else read_only(starts)

@@ -72,6 +72,8 @@ class Problem(ABC):
     is_convex = False
     has_minimizer = False
     """True if f is convex and its minimum is attained."""
+    without_minimizer = ""
+    """What to say otherwise, if anything."""
     doubt: str | None = None
     """What the user should be warned of, known once `objective` has been called."""
     statistics0: Array = np.empty(0, np.float32)
@@ -93,9 +95,10 @@ class Problem(ABC):
 
     def composite(self, models: Array) -> tuple[Array, Array, dict[str, Array]]:
         """`objective` for f + r, with x - prox(x - gradient) in place of the gradient."""
-        losses, gradients, more = self.objective(models)
         if self.regularizer is None:
-            return losses, gradients, more
+            return self.objective(models)
+        models = self.regularizer.confined(models)  # Outside, f may lie below its least value.
+        losses, gradients, more = self.objective(models)
         residuals = models - self.regularizer.of_rows(models - gradients, 1.0)
         return losses + self.regularizer.values(models), residuals, more
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from gossipnet.agent import Array
 from gossipnet.problems.base import Problem
-from gossipnet.problems.proximal import NO_STEP
 
 _MOST_GRADIENTS = 4000
 _MOST_WORK = 6e10
@@ -24,6 +23,8 @@ class Reference(NamedTuple):
 def find_reference(problem: Problem, is_wanted: bool, values: int) -> Reference:
     """`values` is the data's size."""
     regularizer, note = problem.regularizer, ""
+    if regularizer:
+        regularizer.check(problem.x0.size)
     if (found := problem.given_optimum) is not None:
         note = _doubt(problem, found)
     elif not is_wanted:
@@ -34,18 +35,20 @@ def find_reference(problem: Problem, is_wanted: bool, values: int) -> Reference:
         found = problem.closed_form()
         found = reference_optimum(problem, values) if found is None else found
     else:
-        return Reference()
+        return Reference(note="" if regularizer else problem.without_minimizer)
     if found is None:
-        return Reference(
-            note="no reference optimum: too ill-conditioned; try data.scale or more l2"
-        )
+        cause = "too ill-conditioned" + ", or there is none" * (not problem.has_minimizer)
+        return Reference(note=f"no reference optimum: {cause}; try data.scale or more l2")
     least_loss = float(problem.composite(found[None].astype(problem.x0.dtype))[0][0])
     if (
         regularizer
         and problem.given_optimum is None
         and not _is_the_only_one(problem, found, values)
     ):
-        note = "the minimizer is not unique, so no distance to it is measured; some l2 makes it so"
+        note = (
+            "there is no single minimizer, so no distance to it is measured; "
+            'metric = "suboptimality" gives an error that falls to 0'
+        )
         return Reference(None, least_loss, note)
     return Reference(found, least_loss, note)
 
@@ -83,7 +86,7 @@ def proximal_optimum(problem: Problem, start: Array, values: int) -> Array | Non
     def slope(x: Array) -> Array:
         return problem.objective(x[None].astype(problem.x0.dtype))[1][0].astype(float)
 
-    x = y = best = regularizer.of_rows(start.astype(float)[None], NO_STEP)[0]
+    x = y = best = regularizer.confined(start.astype(float)[None])[0]
     g, step, t = slope(y), 1.0, 1.0
     scale, least, idle = _dot(g, g) ** 0.5, np.inf, 0
     for _ in range(int(np.clip(_MOST_WORK / max(values, 1), 200, _MOST_PROXIMAL_GRADIENTS)) // 2):

@@ -11,7 +11,7 @@ from gossipnet.agent import Array
 from gossipnet.errors import InputError
 from gossipnet.tables import Table
 
-NO_STEP = 1e-300
+_NO_STEP = 1e-300
 """A proximal step of this size only projects. A user's formula might divide by 0."""
 
 
@@ -37,6 +37,26 @@ class Prox(Table):
 
     def values(self, x: Array) -> Array:
         return np.array([float(self.value(row)) for row in x])
+
+    def confined(self, x: Array) -> Array:
+        """The nearest rows at which r is finite."""
+        return self.of_rows(x.astype(float), _NO_STEP).astype(x.dtype)
+
+    def check(self, d: int) -> None:
+        """Refuse a `prox` that cannot be that of `value`."""
+        x = np.random.default_rng(0).normal(size=(3, d)) * [[0.1], [1], [10]]
+        inside, name = self.confined(x), type(self).__name__
+        if not np.abs(self.confined(inside) - inside).max() <= 1e-5:
+            raise InputError(f"{name}.prox must only project, if anything, when its step is tiny")
+        costs = [
+            self.values(u) + np.square(u - x).sum(1) / 2
+            for u in (self.of_rows(x, 1.0), self.of_rows(x, 0.5), self.of_rows(x, 2.0), inside)
+        ]
+        if not (costs[0] <= np.min(costs, 0) + 1e-3 * np.abs(costs[0]) + 1e-14).all():
+            raise InputError(
+                f"{name}.prox does not minimize step * value(u) + |u - x|^2 / 2; "
+                "is its `value` missing, or of another size?"
+            )
 
 
 class Constraint(Table):
@@ -80,10 +100,13 @@ class BuiltIn(Prox):
         if self.l1 and not (self.constraint and self.constraint.simplex):
             threshold = x.dtype.type(step * self.l1)
             x = x - x.clip(-threshold, threshold)
-        return self.constraint.project(x) if self.constraint else x
+        return self.confined(x)
 
     def values(self, x: Array) -> Array:
         return self.l1 * np.abs(x).sum(1, dtype=float)
+
+    def confined(self, x: Array) -> Array:
+        return self.constraint.project(x) if self.constraint else x
 
 
 def regularizer_of(settings: dict[str, Any]) -> Prox | None:

@@ -98,6 +98,8 @@ def _gradients(
 
 
 class Quadratic(Problem):
+    without_minimizer = "the matrices' mean is not positive definite: f has no minimizer, or many"
+
     def __init__(self, spec: Plain) -> None:
         self._matrices, self._vectors = spec["matrices"], spec["vectors"]
         self._noise = spec["noise"]

@@ -1,7 +1,8 @@
 """Columns of metrics.csv against each other: a line per method, a panel per sweep point."""
 
+import difflib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from gossipnet.agent import Array
+from gossipnet.algorithms import PAPER_NAMES
 from gossipnet.analysis.comparison import Comparison
-from gossipnet.analysis.wording import point_name, title_of
+from gossipnet.analysis.wording import TITLES, point_name, title_of
 from gossipnet.errors import InputError, unknown
 from gossipnet.report.canvas import Sheet, house_style, label_axis, look, sheet
 from gossipnet.report.curves import Series, mean_of, thinned
@@ -51,9 +53,7 @@ def plot(
     if strangers := [label for label in shown if label not in labels]:
         raise InputError(unknown("algorithm", strangers[0], labels))
     titles = [point_name(values) for values in results.points]
-    keys = {*labels, *titles, *results.metrics, "target", "diverged"}
-    for key in paper.labels.keys() - keys if paper else ():
-        raise InputError(f"labels: {unknown('method, column or panel', key, keys)}")
+    _refuse_slips(paper.labels if paper else (), {*labels, *titles, *results.metrics})
     known = range(len(results.points))
     points = known if points is None else points
     if any(point not in known for point in points):
@@ -100,7 +100,7 @@ def plot(
             scale = _vertical([m for place in own for m in drawn[place]], up, aim, log_y)
             for place in own:
                 _draw(panels[place], drawn[place], cells[place][1], log_x, scale, not paper)
-                panels[place].grid(style.get("axes.grid", True))
+                panels[place].grid(style.get("axes.grid", not paper))
                 label_axis(panels[place].yaxis, up, scale.top)
                 if aim is not None:
                     panels[place].axhline(max(aim, scale.bottom), **_TARGET)
@@ -109,6 +109,13 @@ def plot(
             add_legend(figure, [(handle, paper.text(*names)) for handle, *names in legend])
             fit(figure, panels)
     return figure
+
+
+def _refuse_slips(named: Iterable[str], known: set[str]) -> None:
+    """Other strangers pass, so that one set of labels can serve several studies and tables."""
+    for key in set(named) - known - PAPER_NAMES.keys() - TITLES.keys():
+        if near := difflib.get_close_matches(key, known, 1, 0.85):
+            raise InputError(f"labels: {unknown('method, column or panel', key, near)}")
 
 
 def _legend(
@@ -200,11 +207,21 @@ def _settled_by(methods: list[_Method], scale: _Scale) -> float:
     return max(ends, default=0)
 
 
+def _ended_alike(method: _Method) -> bool:
+    """Whether the trials differ only in what their rounds cost, so that none says more."""
+    return len({len(trial.x) for trial in method.sound}) == 1
+
+
+def _drawn_costs(method: _Method) -> list[Array]:
+    sound = sorted((trial.x for trial in method.sound), key=lambda x: x[-1])
+    return sound[: 1 if _ended_alike(method) else None] + [t.x for t in method.diverged]
+
+
 def _draw(
     axes: Axes, methods: list[_Method], x: str, log_x: bool | None, scale: _Scale, may_crop: bool
 ) -> None:
     curves = [curve for method in methods for curve in (*method.sound, *method.diverged)]
-    end = max((curve.x.max() for curve in curves), default=0)
+    end = max((x.max() for method in methods for x in _drawn_costs(method)), default=0)
     if log_x is None:
         ends = [curve.x[-1] for method in methods for curve in method.sound if curve.x[-1] > 0]
         log_x = x != "round" and end > 15 * min(ends, default=math.inf)
@@ -225,13 +242,8 @@ def _draw(
         floor = scale.bottom if scale.logarithmic else -math.inf
         x, y = curve.x[rows], np.maximum(curve.y[rows], floor)
         if len(x):
-            axes.plot(
-                x,
-                y,
-                **style,
-                markevery=_marked(x[x <= end] if x[0] <= end else x, place, log_x),
-                clip_on=len(x) > 1,
-            )
+            marked = _marked(x[x <= end] if x[0] <= end else x, place, log_x)
+            axes.plot(x, y, **style, markevery=marked, clip_on=len(x) > 1)
         return curve
 
     for method in methods:
@@ -245,7 +257,7 @@ def _draw(
                 axes.fill_between(mean.x, *edges, color=style["color"], alpha=0.18, linewidth=0)
             reached = mean.x[-1] if len(mean.x) else -math.inf
             longer = sorted((t for t in method.sound if t.x[-1] > reached), key=lambda t: -t.x[-1])
-            for trial in longer[:_MOST_SINGLE_TRIALS]:
+            for trial in [] if _ended_alike(method) else longer[:_MOST_SINGLE_TRIALS]:
                 first = max(int(np.searchsorted(trial.x, reached, "right")) - 1, 0)
                 line(Series(trial.x[first:], trial.y[first:]), method.place, **faint)
         for trial in method.diverged[:_MOST_SINGLE_TRIALS]:

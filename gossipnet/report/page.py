@@ -18,9 +18,10 @@ from gossipnet.report.busiest import busiest_links
 from gossipnet.report.canvas import Drawing, Omitted, evenly, house_style
 from gossipnet.report.convergence import plot
 from gossipnet.report.files import replace_report
+from gossipnet.report.latex import Layout, as_latex
 from gossipnet.report.link_load import link_load
 from gossipnet.report.settings import settings_of
-from gossipnet.report.tables import MOST_ROWS, TEMPLATES, as_csv, as_html, as_latex
+from gossipnet.report.tables import MOST_ROWS, TEMPLATES, as_csv, as_html
 from gossipnet.report.time_use import time_split, timelines
 from gossipnet.report.winners import across_sweep, winner_maps
 from gossipnet.store.records import COSTS, MONEY
@@ -83,7 +84,7 @@ def _report_files(results: Comparison, answer: Answer) -> dict[str, bytes]:
         *_timelines(results),
         Section("Winner map").add("winner-map", partial(winner_maps, results, answer)),
     ]
-    several, latex = len(results.folders) > 1, as_latex(answer)
+    several, latex = len(results.folders) > 1, as_latex(answer, Layout())
     page = TEMPLATES.get_template("report.html").render(
         title=", ".join(results.names) if several else results.folders[0].header.name,
         about=_about(results),

@@ -17,7 +17,7 @@ from matplotlib.ticker import FixedLocator
 from gossipnet.analysis.wording import shortened
 from gossipnet.errors import InputError
 from gossipnet.report.canvas import Sheet, users_settings
-from gossipnet.report.tables import escaped_for_latex
+from gossipnet.report.latex import escaped_for_latex
 
 _NARROW_INCHES = 2.4
 _PAD_INCHES = 0.02

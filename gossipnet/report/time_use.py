@@ -59,6 +59,7 @@ def time_split(results: Comparison, answer: Answer) -> Drawing:
     # As in the table, trials that fall short count only if all of them do.
     runs["reached"] = runs["run"].isin(list(hits))
     keys = ["point", "algorithm"]
+    counts = runs.groupby(keys)["reached"].agg(["sum", "size"])
     runs = runs[runs["reached"] == runs.groupby(keys)["reached"].transform("any")]
     means = runs.groupby(keys, sort=False)[[*_PARTS, "reached"]].mean()
     shown = means[:_MOST_BARS]
@@ -74,8 +75,11 @@ def time_split(results: Comparison, answer: Answer) -> Drawing:
         text = f"  {amount('_s', total)}" + (
             f", {row.compute_s / total:.0%} compute" if total else ""
         )
-        if not row.reached:
-            text += " (ended short of the target)"
+        reached, trials = counts.loc[row.Index]
+        if reached < trials:
+            text += (
+                f" ({reached} of {trials} trials)" if reached else " (ended short of the target)"
+            )
             axes.barh(place, total, 0.9, color="white", alpha=0.6, zorder=2)
         axes.text(total, place, text, va="center", size=8)
     caption = (

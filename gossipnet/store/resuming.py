@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gossipnet.errors import InputError
@@ -63,7 +63,8 @@ def take_over(
     if all(run.finished for run in wanted.runs):  # The record stays that of whoever ran it.
         wanted.libraries, wanted.options = folder.header.libraries, folder.header.options
     dropped = list(own.unclaimed.values())
-    reasons = (own.why_dropped(run) for run in dropped if folder.has_checkpoint(run.run))
+    named = {(run.point, run.algorithm, run.trial): run for run in wanted.runs}
+    reasons = (own.why_dropped(run, named) for run in dropped if folder.has_checkpoint(run.run))
     return Edit(dropped, list(dict.fromkeys(reasons)), fetched)
 
 
@@ -126,30 +127,35 @@ class _Stored:
                     continue
                 for label in self._old_entries[point] if is_renamed else [run.algorithm]:
                     key = point, label, run.trial
-                    if key in self.unclaimed and not any(
-                        self._changes(point, label, run.point, run.algorithm)
-                    ):
+                    if key in self.unclaimed and not any(self._changes(self.unclaimed[key], run)):
                         found[place] = self.folder, self.unclaimed.pop(key)
                         break
         return found
 
-    def _changes(self, old: int, old_label: str, new: int, label: str) -> Iterator[str]:
-        was, now = self._old_entries[old][old_label], self._new_entries[new][label]
-        yield from _changes(f"algorithm.{label}", was | {"label": label}, now, self._chosen[new])
-        code = self._points[new].method_code.get(label, {})
-        for name, digest in self._header.points[old].method_code.get(old_label, {}).items():
+    def _changes(self, old: RunRecord, new: RunRecord) -> Iterator[str]:
+        was = _as_run(self._old_entries[old.point], old) | {"label": new.algorithm}
+        now = _as_run(self._new_entries[new.point], new)
+        yield from _changes(f"algorithm.{new.algorithm}", was, now, self._chosen[new.point])
+        recorded = self._header.points[old.point].method_code.get(old.algorithm, {})
+        code = self._points[new.point].method_code.get(new.algorithm, {})
+        for name, digest in recorded.items():
             if code.get(name) != digest:
                 yield f"{name} changed"
 
-    def why_dropped(self, run: RunRecord) -> str:
+    def why_dropped(self, run: RunRecord, wanted: Mapping[Any, RunRecord]) -> str:
         if run.point not in self._like:
             return f"the sweep no longer has {json.dumps(self._header.points[run.point].values)}"
         point = self._like.index(run.point)
         if run.algorithm not in self._new_entries[point]:
             return f"{run.algorithm} was removed"
-        return next(
-            self._changes(run.point, run.algorithm, point, run.algorithm), "there are fewer trials"
-        )
+        if new := wanted.get((point, run.algorithm, run.trial)):
+            return next(self._changes(run, new), f"{run.algorithm} was there twice")
+        return "there are fewer trials"
+
+
+def _as_run(entries: dict[str, Any], run: RunRecord) -> dict[str, Any]:
+    """Its method's keys, of which some may follow its trial's graph."""
+    return {key: run.redrawn.get(key, value) for key, value in entries[run.algorithm].items()}
 
 
 def _entries(point: PointRecord) -> dict[str, Any]:

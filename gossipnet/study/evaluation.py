@@ -223,9 +223,12 @@ def _agents_own_scores(problem: Problem, models: Array, means: Array, at_means: 
     names = ["loss", "accuracy", "test_accuracy"]
     own = {name: at_means[name].astype(float) for name in names if name in at_means}
     if models.shape[1] > 1:
+        if regularizer := problem.regularizer:
+            inside = regularizer.confined(models.reshape(-1, models.shape[2]))
+            models, means = inside.reshape(models.shape), regularizer.confined(means)
         for name, differences in problem.agents_less_mean(models, means).items():
             own[name] += differences
-        if regularizer := problem.regularizer:
+        if regularizer:
             penalties = np.array([regularizer.values(agents).mean() for agents in models])
             own["loss"] += penalties - regularizer.values(means)
     return {

@@ -53,6 +53,7 @@ class Point:
     fingerprints: CodeRecords
     variants: list["Variant"] = field(default_factory=list)
     default_metric: str = ""
+    notes: tuple[str, ...] = ()
     draw: int = 0
     redrawn: list["Point"] = field(default_factory=list)
     """Under `vary`, the point once more for each trial after the first."""
@@ -70,7 +71,7 @@ class Point:
         return self.table.metric or self.default_metric
 
     def record(self) -> PointRecord:
-        rounds, notes = self.table.most_rounds, list(self.world.notes)
+        rounds, notes = self.table.most_rounds, [*self.world.notes, *self.notes]
         scenario = resolved(self.table, self.world) | {
             "rounds": rounds,
             "metric": self.metric,
@@ -235,7 +236,7 @@ def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
         listed = [_entries(point.scenario) for point in swept]
         if sum(len(e) * table.trials for e, table in zip(listed, tables, strict=True)) > MAX_RUNS:
             raise InputError(f"the scenario has more than {MAX_RUNS:,} runs")
-        for number, (values, _, one) in enumerate(swept):
+        for number, (values, _, one, notes) in enumerate(swept):
             with blaming("".join(f"at {key} = {value}: " for key, value in values.items())):
                 methods = [one.method_of(entry) for _, entry in listed[number]]
                 any_pairs = any(m.in_random_pairs or m.needs_everyone for m in methods)
@@ -247,7 +248,7 @@ def make_plan(scenario: Scenario, builder: WorldBuilder | None = None) -> Plan:
                             Point(number, values, one, table, world, fingerprints, draw=trial)
                         )
                         _fill(draws[-1], listed[number])
-            draws[0].redrawn = draws[1:]
+            draws[0].redrawn, draws[0].notes = draws[1:], notes
             points.append(draws[0])
     every = [draw for point in points for draw in (point, *point.redrawn)]
     default_metric = _default_metric([point.world for point in every])

@@ -13,6 +13,7 @@ import numpy as np
 from gossipnet import plugins, problems
 from gossipnet.agent import Algorithm
 from gossipnet.algorithms import METHODS
+from gossipnet.analysis.wording import point_name
 from gossipnet.bundled import SCENARIOS
 from gossipnet.choices import find_class
 from gossipnet.errors import InputError, unknown
@@ -35,6 +36,7 @@ class SweepPoint(NamedTuple):
     """What sets it apart from the others, by key."""
     changes: dict[str, Any]
     scenario: "Scenario"
+    notes: tuple[str, ...] = ()
 
 
 class Scenario:
@@ -214,8 +216,7 @@ class Scenario:
                 crossed = dict(zip(axes, combination, strict=True))
                 values = named | {key: shown(value) for key, value in crossed.items()}
                 changes = self._with_overrides_last(together | crossed)
-                scenario = base._at(values, changes, [*crossed, *self._overrides])
-                points.append(SweepPoint(values, changes, scenario))
+                points.append(base._at(values, changes, [*crossed, *self._overrides]))
         if len({repr(point.values) for point in points}) < len(points):
             raise InputError(
                 "sweep: two points have the same values, or two cases the same name. "
@@ -223,9 +224,9 @@ class Scenario:
             )
         return points
 
-    def _at(self, values: dict[str, Any], changes: dict[str, Any], firm: list[str]) -> "Scenario":
+    def _at(self, values: dict[str, Any], changes: dict[str, Any], firm: list[str]) -> SweepPoint:
         """One point. A method's `at` wins over its own keys and a case's, but not the `firm`."""
-        point = self.with_values(changes)
+        point, notes = self.with_values(changes), []
         kept = [
             path
             for key in firm
@@ -235,14 +236,14 @@ class Scenario:
         for place, entry in enumerate(point.tables.get("algorithm", [])):
             if AT not in entry or AT in point.method_of(entry).model_fields:
                 continue
-            for own in _at_tables(entry):
-                where = _flattened(own["where"])
-                if all(key in values and shown(where[key]) == values[key] for key in where):
-                    for key in own:
-                        if key != "where" and ["algorithm", place, key] not in kept:
-                            entry[key] = own[key]
-            del entry[AT]
-        return point
+            matching = [own for own in _at_tables(entry, values) if _is_at(own, values)]
+            for own in matching:
+                for key in own:
+                    if key != "where" and ["algorithm", place, key] not in kept:
+                        entry[key] = own[key]
+            if entry.pop(AT) and not matching:
+                notes.append(f"{label_of(entry)}: its `at` has no values for {point_name(values)}")
+        return SweepPoint(values, changes, point, tuple(notes))
 
     def _paths_or_none(self, key: str) -> list[list[Any]]:
         try:
@@ -256,7 +257,7 @@ class Scenario:
         return {key: value for key, value in changes.items() if key not in last} | last
 
 
-def _at_tables(entry: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _at_tables(entry: Mapping[str, Any], swept: Mapping[str, Any]) -> list[dict[str, Any]]:
     listed = entry[AT]
     if not isinstance(listed, list) or not all(
         isinstance(own, dict) and isinstance(own.get("where"), dict) for own in listed
@@ -265,7 +266,16 @@ def _at_tables(entry: Mapping[str, Any]) -> list[dict[str, Any]]:
             f"algorithm {label_of(entry)}: at is a list of tables, "
             'as in [{ where = { "topology.agents" = 9 }, step_size = 0.1 }]'
         )
+    for key in {key for own in listed for key in _flattened(own["where"])} - swept.keys():
+        raise InputError(
+            f"algorithm {label_of(entry)}: at.where has {key}, but the sweep has "
+            f"{', '.join(swept) or 'no keys'}"
+        )
     return listed
+
+
+def _is_at(table: dict[str, Any], values: Mapping[str, Any]) -> bool:
+    return all(shown(value) == values[key] for key, value in _flattened(table["where"]).items())
 
 
 def hyperparameters(method: type[Algorithm], entry: Mapping[str, Any]) -> dict[str, Any]:

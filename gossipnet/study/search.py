@@ -68,11 +68,22 @@ class Search:
         self.tried: list[Attempt] = []
         self._visited: list[Attempt] = []
         self.ran_out = False
+        self.derived: Collection[str] = ()
+        """Keys whose start stands for a value that each trial derives for itself."""
         self._steps = self._search()
 
     @property
     def best(self) -> Attempt:
         return self._best_of(self.tried)
+
+    def stated(self, attempt: Values) -> Values:
+        """Those that the scenario is to give."""
+        unmoved = [key for key in self.derived if attempt[key] == self.start[key]]
+        return {key: value for key, value in attempt.items() if key not in unmoved}
+
+    @property
+    def winners(self) -> Values:
+        return self.stated(self.best.values)
 
     @property
     def _centre(self) -> Attempt:

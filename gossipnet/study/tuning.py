@@ -1,6 +1,7 @@
 """`gossipnet tune`: each method's best parameters under one budget."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,14 +73,7 @@ def tune(
     given = Scenario.of(scenario).with_values(
         {key: value for key, value in budget.items() if value is not None}
     )
-    if out is not None:
-        as_toml(given, Path(out))
-        path = Path(out)
-        is_source = path.is_file() and given.text == path.read_text("utf-8-sig", "replace")
-        if (path.exists() and not is_source) or not path.parent.is_dir():
-            raise InputError(
-                f"{out} already exists, or its folder does not; choose another with --out"
-            )
+    base = given if out is None else _to_write_into(Path(out), given)
     builder, options = WorldBuilder(), Options.parse({"runtime": "vector", "jobs": jobs})
     plan = make_plan(given, builder)
     labels = {label for point in plan.points for label in _entries(point)}
@@ -87,7 +81,7 @@ def tune(
     for label in chosen - labels:
         raise InputError(f"--only: {unknown('label', label, labels)}")
     found = [_search(point, chosen, builder, options, progress) for point in plan.points]
-    tuned = _with_winners(given, plan.points, found)
+    tuned = _with_winners(base, plan.points, found)
     if out is not None:
         write_atomically(Path(out), [as_toml(tuned, Path(out)).encode()])
 
@@ -95,7 +89,7 @@ def tune(
         return pd.DataFrame(
             point.values
             | {"algorithm": label, point.metric: verdict.as_error(point.metric, attempt.score)}
-            | attempt.values
+            | search.stated(attempt.values)
             for point, searches in zip(plan.points, found, strict=True)
             for label, search in searches.items()
             for attempt in ([search.best] if best_only else search.tried)
@@ -111,6 +105,20 @@ def tune(
     return Tuned(tuned, winners, rows(best_only=False))
 
 
+def _to_write_into(out: Path, given: Scenario) -> Scenario:
+    """A new file gets the budget and the changes too. The user's own gets nothing but winners."""
+    as_toml(given, out)
+    if not out.exists() and out.parent.is_dir():
+        return given
+    if not (out.is_file() and given.text and given.text == out.read_text("utf-8-sig", "replace")):
+        raise InputError(f"{out} already exists, or its folder does not; choose another with --out")
+    source = Scenario.load(out)
+    for key in (source.tables | given.tables).keys() - {"stop", "tune", "rounds", "trials"}:
+        if source.tables.get(key) != given.tables.get(key):
+            raise InputError(f"{out} has another {key} than is tuned for; choose another --out")
+    return source
+
+
 def _search(
     point: Point, only: set[str], builder: WorldBuilder, options: Options, progress: bool
 ) -> dict[str, Search]:
@@ -122,10 +130,11 @@ def _search(
     base = point.scenario.replacing(trials=trials, metric=point.metric, agent_errors=False)
     base.tables.get("stop", {}).pop("error", None)
     while asked := [(label, values) for label in searches for values in searches[label].propose()]:
-        candidates = [
-            entries[label] | values | {"label": f"{label} #{number}"}
-            for number, (label, values) in enumerate(asked)
-        ]
+        candidates, counts = [], Counter({label: len(searches[label].tried) for label in searches})
+        for label, values in asked:
+            counts[label] += 1
+            name = f"{label}, attempt {counts[label]} of up to {searches[label].budget}"
+            candidates.append(entries[label] | searches[label].stated(values) | {"label": name})
         plan = make_plan(base.replacing(algorithm=candidates, allow_unsupported=True), builder)
         try:
             results = carry_out(plan, options, None, progress=progress)
@@ -167,7 +176,10 @@ def _begin(point: Point, label: str) -> Search:
     method = point.scenario.method_of(entry)
     grid = {key: value for key, value in entry.items() if is_swept(method, key, value)}
     first_label = " ".join([label, *(f"{key}={shown(row[0])}" for key, row in grid.items())])
-    first = next(v.algorithm for v in point.variants if v.label == first_label)
+    first, *later = (
+        next(v.algorithm for v in own.variants if v.label == first_label)
+        for own in (point, *point.redrawn)
+    )
     shares = {key for key in method.model_fields if _is_share(method, key)}
     start = {}
     for key in _free_keys(point, label, first):
@@ -186,6 +198,7 @@ def _begin(point: Point, label: str) -> Search:
     margin = _LEAST_GAIN[verdict.falls_to_zero(point.metric)]
     search = Search(start, grid, valid, budget, margin, shares)
     search.budget = point.table.tune.evaluations or budget * len(search.starts())
+    search.derived = [key for key in start if any(getattr(o, key) != start[key] for o in later)]
     return search
 
 
@@ -238,6 +251,8 @@ def _notes(point: Point, label: str, search: Search) -> Iterator[str]:
     if own and point.table.tune.parameters is None and "step_size" not in method.model_fields:
         yield f"{listed(own)} stayed as given; name what may move in `tunable` or tune.parameters"
     for key, edge in search.edges().items():
+        if key not in search.winners:
+            continue
         where = "was not tuned" if edge == "only" else "lies at an edge"
         yield f"{key} = {search.best.values[key]} {where}: it is the {edge} value tried"
 
@@ -249,7 +264,7 @@ def _with_winners(given: Scenario, points: list[Point], found: list[dict[str, Se
             {
                 f"algorithm.{label}.{key}": value
                 for label, search in found[0].items()
-                for key, value in search.best.values.items()
+                for key, value in search.winners.items()
             }
         )
     tuned = given.replacing()
@@ -259,11 +274,11 @@ def _with_winners(given: Scenario, points: list[Point], found: list[dict[str, Se
         winners = []
         for point, searches in zip(points, found, strict=True):
             own = point.scenario.tables["algorithm"][place]
-            if (search := searches.get(label_of(own))) and search.best.values:
+            if (search := searches.get(label_of(own))) and search.winners:
                 # What an earlier `at` gave, and is not tuned now, must stay.
                 earlier = {key for table in entry.get(AT, []) for key in table} & own.keys()
                 kept = {key: own[key] for key in own if key in earlier}
-                winners.append({"where": point.values} | kept | search.best.values)
+                winners.append({"where": point.values} | kept | search.winners)
         entry |= {AT: winners} if winners else {}
     return tuned
 
@@ -283,7 +298,7 @@ def _with_winners_in_cases(given: Scenario, found: list[dict[str, Search]]) -> S
         winners = {
             f"algorithm.{label}.{key}": value
             for label, search in searches.items()
-            for key, value in search.best.values.items()
+            for key, value in search.winners.items()
         }
         others = {key: value for key, value in point.changes.items() if key not in winners}
         cases.append({"name": point_name(point.values)} | others | winners)  # Keys apply in order.

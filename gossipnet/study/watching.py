@@ -28,7 +28,11 @@ class Watchers:
     def tell(self, run: PlannedRun, progress: Progress, share: float) -> bool:
         """Whether the run is to be interrupted."""
         metric, is_stopped = run.point.metric, False
-        lead = {"algorithm": run.variant.label, "trial": run.trial} | run.point.values
+        lead = {
+            "algorithm": run.variant.label,
+            "trial": run.trial,
+            "run": run.id,
+        } | run.point.values
         for rows in (*progress.rows, *progress.closing_rows):
             if rows.table != "metrics":
                 continue

@@ -19,6 +19,7 @@ from gossipnet.network.sizing import ModelSize, planning_notes
 from gossipnet.network.values import build_network
 from gossipnet.problems.base import Plain, Problem
 from gossipnet.problems.optimum import Reference, find_reference
+from gossipnet.problems.proximal import regularizer_of
 from gossipnet.runtime.spec import Setting
 from gossipnet.store.records import Surroundings
 from gossipnet.study.cohorts import Cohort
@@ -236,6 +237,11 @@ def _under(faults: Faults, spec: Plain) -> Plain:
     if faults.absences or faults.byzantine:
         if spec["kind"] == "zero-chain":
             raise InputError("faults: in a zero chain no agent can leave, join or lie")
+        if spec["weights"].std() > 0 and regularizer_of(spec["settings"]):
+            raise InputError(
+                'problem.weighting = "rows" does not go with l1, constraint or prox while agents '
+                "leave, join or lie: the others' gradients would be out of scale with that term"
+            )
         if spec.get("optimum") is not None:
             raise InputError("problem.optimum is that of all agents, but some leave, join or lie")
     return problems.with_labels_flipped(spec, faults.byzantine) if faults.flips_labels else spec
