@@ -25,6 +25,7 @@ _FEWEST_ROWS_EACH = 16
 _OWN_ROWS_OF_ALL = 2**15
 _MOST_BYTES_TWICE = 2**26
 """A larger model is scored by one thread, to save memory."""
+_SECONDS_WORTH_A_THREAD = 5e-4
 _ITEM_OPERATIONS = 3e6
 """Fetching an item of a Dataset takes about as long as these."""
 
@@ -98,6 +99,8 @@ class Scorer:
             if "test_" in self._sets:
                 tested, _ = self._in_halves(x, statistics, "test_", each)
                 scores |= {f"test_{name}": value for name, value in tested.items()}
+            if self.seconds_for(self._most_each, 1 / 3) < _SECONDS_WORTH_A_THREAD:
+                each = map
             excess = self._agents_less_mean(agents, mean, own_models, each)
         scores["consensus_error"] = excess["consensus_error"]
         for name in ("loss", "accuracy", "test_accuracy") if own_models else ():
