@@ -94,7 +94,7 @@ def test_a_cost_of_only_some_trials_is_marked():
     target = (finals[1] * finals[2]) ** 0.5
     reached = results.summary(target)["reached"][0]
     assert 0 < reached < 4
-    assert f"$^{{{reached}/4}}$" in results.to_latex(target, columns="round")
+    assert f"({reached}/4)" in results.to_latex(target, columns="round")
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")

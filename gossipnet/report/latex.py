@@ -71,7 +71,7 @@ def as_latex(answer: Answer, layout: Layout) -> str:
             deviation = numbers["final_std"] if layout.spread else 0
             texts["final"] = _error(answer.metric, numbers["final"], deviation)
         for axis in answer.curves.axes if _is_partial(standing) else ():
-            texts[axis] += f"$^{{{standing.reached}/{len(standing.runs)}}}$"
+            texts[axis] += rf"\,{{\tiny({standing.reached}/{len(standing.runs)})}}"
         body.append([texts[key] for key in wanted])
 
     heading, *lines = (" & ".join(texts) + r" \\" for texts in body)
@@ -93,7 +93,7 @@ def _remarks(answer: Answer) -> list[str]:
     kind = "accuracy" if verdict.higher_is_better(answer.metric) else "error"
     remarks = [f"Costs of reaching an {kind} of {_cell(Cell(f'{answer.target:g}', True), True)}."]
     if any(map(_is_partial, answer.standings.rows)):
-        remarks.append("$^{k/n}$Only $k$ of $n$ trials reached it.")
+        remarks.append("($k$/$n$): only $k$ of $n$ trials reached it.")
     return remarks
 
 

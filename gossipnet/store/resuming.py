@@ -64,7 +64,8 @@ def take_over(
         wanted.libraries, wanted.options = folder.header.libraries, folder.header.options
     dropped = list(own.unclaimed.values())
     named = {(run.point, run.algorithm, run.trial): run for run in wanted.runs}
-    reasons = (own.why_dropped(run, named) for run in dropped if folder.has_checkpoint(run.run))
+    begun = {(run.point, run.algorithm): run for run in dropped if folder.has_checkpoint(run.run)}
+    reasons = (own.why_dropped(run, named) for run in begun.values())
     return Edit(dropped, list(dict.fromkeys(reasons)), fetched)
 
 
